@@ -1,0 +1,1 @@
+"""Looking at a net or a run: check, summary, drawings, plots and progress."""
