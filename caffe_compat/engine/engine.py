@@ -24,7 +24,10 @@ _GPU_RESIDENT_SHARE = 0.25  # of the free memory
 
 
 class Engine:
-    """A device and a precision. With `tuned` off, layers run one by one as they are written."""
+    """A device and a precision. With `tuned` off, layers run one by one as they are written.
+
+    `deterministic` makes a GPU repeat its results bit for bit, as the CPU always does.
+    """
 
     def __init__(
         self,
@@ -33,8 +36,15 @@ class Engine:
         *,
         training: bool = False,
         tuned: bool = True,
+        deterministic: bool = False,
     ) -> None:
         self.device, self.tuned, self.on_gpu = device, tuned, device.type == "cuda"
+        self.deterministic = deterministic and self.on_gpu
+        # Some of torch's deterministic kernels wait for the host, which a graph cannot.
+        self.graphs = tuned and self.on_gpu and not deterministic
+        if self.deterministic:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True)
         self.precision = precision or ("tf32" if training else "fp32")
         if self.precision == "tf32" and not self.on_gpu:
             self.precision = "fp32"
@@ -65,7 +75,8 @@ class Engine:
         if self.on_gpu:
             loose = self.precision != "fp32"
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = loose
-            torch.backends.cudnn.benchmark = self.tuned and steady_shapes
+            # Timing picks other algorithms from run to run.
+            torch.backends.cudnn.benchmark = self.tuned and steady_shapes and not self.deterministic
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, mixed, False)
 

@@ -39,7 +39,7 @@ class Runner:
         self.net, self.engine = net, engine
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
         self.nodes = fuse(net, engine, arena) if engine.tuned and self.steady_shapes else net.nodes
-        self.capturable = engine.tuned and engine.on_gpu and all(x.replayable for x in net.sequence)
+        self.capturable = engine.graphs and all(layer.replayable for layer in net.sequence)
         self._prepared = False
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
         self._score = Replayed(self._forward_only, self.capturable)
