@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 
-from ..errors import CaffeError
+from ..errors import CaffeError, render
 from ..glog import log_also_to, log_to_stderr, new_log_file
 from .flags import add_log_flags, import_layers
 
@@ -22,6 +22,11 @@ COMMANDS = (
     "init",
     "reproduce",
     "leap-out",
+    "convert",
+    "check",
+    "summary",
+    "draw",
+    "plot",
     "classify",
     "convert_imageset",
     "compute_image_mean",
@@ -58,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str) -> int:
-    print(f"error: {message}", file=sys.stderr)
+    print(f"error: {render(message)}", file=sys.stderr)
     return 1
 
 
