@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from torch import Tensor, nn
 
@@ -16,9 +17,14 @@ from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
-from .parameters import find_learnables
-from .state import is_included
-from .wiring import wire
+from .parameters import Learnable, add_learnables
+from .provenance import explained
+from .slips import layer_faults, name_faults
+from .state import is_included, rule_faults
+from .wiring import MISSING, Wiring, wire
+
+MAX_LAYERS = 50_000
+MAX_FAULTS = 50  # after which no more are looked for
 
 Values = dict[int, Tensor]
 
@@ -35,6 +41,10 @@ class Node:
 class Net(nn.Module):
     """The layers that a definition has in one state. Their blobs exist after `initialize`."""
 
+    keeps_faults = (
+        False  # in `faults`, leaving out the layers that they affect, rather than raising
+    )
+
     def __init__(
         self, definition: NetDefinition, state: Message, stream: RandomStream, index: int = 0
     ) -> None:
@@ -44,54 +54,87 @@ class Net(nn.Module):
         self.origin = definition.origin
         self.force_backward: bool = definition.param.force_backward
         self.noise = Noise(stream, index)
-        self.wiring = wiring = wire(
-            [
-                LayerDefinition(copy.deepcopy(layer.param), layer.origin)
-                for layer in definition.layers
-                if is_included(layer, state)
-            ],
-            {top for x in definition.layers if not is_included(x, state) for top in x.param.top},
-        )
-        if not wiring.layers:
-            raise self.origin.error("the net has no layers for this phase, level and stage")
+        self.faults: list[str] = []
+        self.wiring = wiring = self._wire(definition, state)
         self.outputs, self.loss_weights = wiring.outputs, wiring.loss_weights
         self.inputs: dict[str, int] = {}
         self.shapes: list[Shape] = []  # of each value, as first set up
+        self.unknown = {MISSING}  # values whose shapes a fault hides
         self.blocked: set[int] = set()  # values into which no gradient passes
         # If set, it sees each value that `run` makes, and fusion leaves every named blob in view.
         self.observer: Callable[[int, Tensor], None] | None = None
         self.layers = nn.ModuleDict()
         self.sequence: list[Layer] = []
         self.nodes: list[Node] = []
-        for layer, bottoms, tops in zip(wiring.layers, wiring.bottoms, wiring.tops, strict=True):
-            self._append(layer, bottoms, tops, state.phase)
-        self.learnables = find_learnables(self.sequence)
+        # In the order of a solverstate's history, which has frozen blobs and statistics too.
+        self.learnables: list[Learnable] = []
+        self._shared: dict[str, Learnable] = {}
+        for index in range(len(wiring.layers)):
+            if len(self.faults) < MAX_FAULTS:
+                self.shapes += self._shape_layer(index, state.phase)
+        if self.faults and not self.keeps_faults:
+            raise CaffeError("\n".join(self.faults))
         self.data_layers = [layer for layer in self.sequence if isinstance(layer, Positioned)]
         self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
 
-    def _append(
-        self,
-        definition: LayerDefinition,
-        bottoms: tuple[int, ...],
-        tops: tuple[int, ...],
-        phase: int,
-    ) -> None:
-        param = definition.param
-        phase_is_fixed = param.HasField("phase")
+    def _wire(self, definition: NetDefinition, state: Message) -> Wiring:
+        if len(definition.layers) > MAX_LAYERS:
+            cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
+            raise definition.layers[MAX_LAYERS].error(cause)
+        included = [
+            LayerDefinition(copy.deepcopy(layer.param), layer.origin)
+            for layer in definition.layers
+            if is_included(layer, state)
+        ]
+        if not included:
+            raise self.origin.error("the net has no layers for this phase, level and stage")
+        left_out = [layer for layer in definition.layers if not is_included(layer, state)]
+        faults = chain(
+            rule_faults(definition.layers),
+            name_faults(included, left_out, state),
+            *map(layer_faults, included),
+        )
+        self.faults += islice(faults, MAX_FAULTS)
+        return wire(included)
+
+    def _shape_layer(self, index: int, phase: int) -> list[Shape]:
+        """Add a layer and return its tops' shapes. After a fault, go on as far as can be known."""
+        wiring = self.wiring
+        definition, bottoms, tops = wiring.layers[index], wiring.bottoms[index], wiring.tops[index]
+        well_formed = not (self.faults and any(layer_faults(definition)))
+        if well_formed and self.unknown.isdisjoint(bottoms):
+            try:
+                return self._append(self._new_layer(index, phase), bottoms, tops)
+            except CaffeError as fault:
+                self.faults.append(explained(str(fault), wiring, self.shapes, index))
+        in_place = len(bottoms) == 1 and definition.param.top == definition.param.bottom
+        if in_place and bottoms[0] not in self.unknown:
+            return [self.shapes[bottoms[0]]]
+        self.unknown.update(tops)
+        return [()] * len(tops)
+
+    def _new_layer(self, index: int, phase: int) -> Layer:
+        definition = self.wiring.layers[index]
+        phase_is_fixed = definition.param.HasField("phase")
         if not phase_is_fixed:
-            param.phase = phase
-        layer = layer_type(definition)(definition, Context(self.noise, len(self.nodes)))
+            definition.param.phase = phase
+        layer = layer_type(definition)(definition, Context(self.noise, index))
         layer.phase_is_fixed = phase_is_fixed
-        shapes = [self.shapes[value] for value in bottoms]
+        return layer
+
+    def _append(self, layer: Layer, bottoms: tuple[int, ...], tops: tuple[int, ...]) -> list[Shape]:
+        param, shapes = layer.param, [self.shapes[value] for value in bottoms]
         try:
             layer.setup(*shapes)
             top_shapes = layer.top_shapes(*shapes)
         except RuntimeError as refusal:  # torch's, of sizes that no check of ours foresaw
-            described = " and ".join(map(describe, shapes))
-            raise layer.error(f"it cannot take {described}: {refusal}") from None
+            described, reason = " and ".join(map(describe, shapes)), str(refusal).split("\n")[0]
+            raise layer.error(f"it cannot take {described}: {reason}") from None
         for shape in top_shapes:
             layer.check_size(shape)
-        self.shapes += top_shapes
+        if param.blobs:
+            layer.check_blobs(param.blobs, "its definition")
+        add_learnables(layer, self.learnables, self._shared)
         if not self.force_backward:
             self.blocked |= {
                 v for v, on in zip(bottoms, param.propagate_down, strict=False) if not on
@@ -105,6 +148,7 @@ class Net(nn.Module):
         self.layers[key] = layer
         self.sequence.append(layer)
         self.nodes.append(Node(layer, bottoms, tops))
+        return top_shapes
 
     def initialize(self, unfilled: Collection[Layer] = ()) -> None:
         """Allocate and fill the blobs, drawing from the stream in Caffe's order."""

@@ -1,7 +1,6 @@
 """A net's blobs as the solver sees them: each once, however many layers share it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch import Tensor
 from ..layers.base import Layer
 from ..proto.binary import describe
 from ..proto.schema import enum_name
+from .slips import cited
 
 
 @dataclass
@@ -30,28 +30,24 @@ class Learnable:
         return self.stated.get("decay_mult", 1.0)
 
 
-def find_learnables(layers: Sequence[Layer]) -> list[Learnable]:
-    """In the order of a solverstate's history, which has frozen blobs and statistics too."""
-    learnables: list[Learnable] = []
-    named: dict[str, Learnable] = {}
-    for layer in layers:
-        specs, count = layer.param.param, len(layer.blob_specs)
-        if len(specs) > count:
-            cause = f"it has {count} blob(s), but {len(specs)} param entries"
-            raise layer.error(cause, ("param", count))
-        for index in range(count):
-            name = specs[index].name if index < len(specs) else ""
-            if name in named:
-                learnable = named[name]
-                _check_shapes(learnable, layer, index)
-            else:
-                learnables.append(learnable := Learnable([], {}))
-                if name:
-                    named[name] = learnable
-            learnable.users.append((layer, index))
-            if index < len(specs):
-                _merge_multipliers(learnable, layer, index)
-    return learnables
+def add_learnables(layer: Layer, learnables: list[Learnable], named: dict[str, Learnable]) -> None:
+    """Add a layer's blobs, or make it a further user of those that it shares by name."""
+    specs, count = layer.param.param, len(layer.blob_specs)
+    if len(specs) > count:
+        cause = f"it has {count} blob(s), but {len(specs)} param entries; remove the last"
+        raise layer.error(cause, ("param", count))
+    for index in range(count):
+        name = specs[index].name if index < len(specs) else ""
+        if name in named:
+            learnable = named[name]
+            _check_shapes(learnable, layer, index)
+        else:
+            learnables.append(learnable := Learnable([], {}))
+            if name:
+                named[name] = learnable
+        learnable.users.append((layer, index))
+        if index < len(specs):
+            _merge_multipliers(learnable, layer, index)
 
 
 def _check_shapes(learnable: Learnable, layer: Layer, index: int) -> None:
@@ -59,8 +55,9 @@ def _check_shapes(learnable: Learnable, layer: Layer, index: int) -> None:
     ours, theirs = layer.blob_specs[index].shape, owner.blob_specs[owner_index].shape
     permissive = enum_name(spec, "share_mode") == "PERMISSIVE"
     if (math.prod(ours) != math.prod(theirs)) if permissive else (ours != theirs):
-        shapes = f'{describe(ours)} here, but {describe(theirs)} in layer "{owner.name}"'
-        raise layer.error(f'shared param "{spec.name}" is {shapes}', ("param", index))
+        shapes = f"{describe(ours)} here, but {describe(theirs)} in layer {cited(owner.definition)}"
+        cause = f'shared param "{spec.name}" is {shapes}; to keep them apart, rename one'
+        raise layer.error(cause, ("param", index))
 
 
 def _merge_multipliers(learnable: Learnable, layer: Layer, index: int) -> None:

@@ -1,5 +1,7 @@
 """Phase, level and stage: which layers a net has in a given state."""
 
+from collections.abc import Iterator, Sequence
+
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import Message, NetState
 
@@ -14,11 +16,15 @@ def merged_state(*states: Message) -> Message:
 
 def is_included(layer: LayerDefinition, state: Message) -> bool:
     include, exclude = layer.param.include, layer.param.exclude
-    if include and exclude:
-        raise layer.error("give include rules or exclude rules, not both", "exclude")
     if include:
         return any(_meets(state, rule) for rule in include)
     return not any(_meets(state, rule) for rule in exclude)
+
+
+def rule_faults(layers: Sequence[LayerDefinition]) -> Iterator[str]:
+    for layer in layers:
+        if layer.param.include and layer.param.exclude:
+            yield layer.describe("give include rules or exclude rules, not both", "exclude")
 
 
 def _meets(state: Message, rule: Message) -> bool:

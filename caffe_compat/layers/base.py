@@ -102,17 +102,21 @@ class Layer(nn.Module):
             learned = isinstance(getattr(self, spec.name), nn.Parameter)
             setattr(self, spec.name, nn.Parameter(blob) if learned else blob)
 
-    def arrays_from(self, blobs: Sequence[Message], source: str) -> list[Tensor]:
-        """Stored values for this layer's blobs, checked against their shapes."""
+    def check_blobs(self, blobs: Sequence[Message], source: str) -> None:
+        """Raise unless these stored blobs have the shapes of this layer's."""
         shapes = [spec.shape for spec in self.blob_specs]
         if len(blobs) != len(shapes) or not all(map(blob_fits, blobs, shapes)):
             stored = map(blob_shape, blobs)
             ours, theirs = (", ".join(map(describe, s)) or "none" for s in (shapes, stored))
             raise self.error(f"its blobs are {ours}, but those in {source} are {theirs}")
+
+    def arrays_from(self, blobs: Sequence[Message], source: str) -> list[Tensor]:
+        """Stored values for this layer's blobs, checked against their shapes."""
+        self.check_blobs(blobs, source)
         where = self.definition.describe(f"in {source}")
         return [
-            torch.from_numpy(blob_to_array(blob, where)).view(shape)
-            for blob, shape in zip(blobs, shapes, strict=True)
+            torch.from_numpy(blob_to_array(blob, where)).view(spec.shape)
+            for blob, spec in zip(blobs, self.blob_specs, strict=True)
         ]
 
     @property
@@ -171,7 +175,15 @@ class Layer(nn.Module):
         try:
             check_filler(filler, shape)
         except ValueError as cause:
-            raise self.error(str(cause)) from None
+            raise self.error(str(cause), *self._field_of(filler)) from None
+
+    def _field_of(self, filler: Message) -> list[str]:
+        """Where in the layer's options a filler was written."""
+        for block, options in self.param.ListFields():
+            for field, value in options.ListFields() if block.name.endswith("_param") else ():
+                if field.name.endswith("filler") and value == filler:
+                    return [block.name, field.name, "type"]
+        return []
 
     def extra_repr(self) -> str:
         return ", ".join(f"{spec.name}={describe(spec.shape)}" for spec in self.blob_specs)
@@ -187,6 +199,17 @@ def widen(x: Tensor) -> Tensor:
 
 
 LAYER_TYPES: dict[str, type[Layer]] = {}
+
+_ALIASES = {
+    "BatchNorm": ("batchnorm",),
+    "Concat": ("concat",),
+    "Convolution": ("conv1d", "conv2d", "conv3d"),
+    "Eltwise": ("add", "sum", "elementwise"),
+    "InnerProduct": ("dense", "fc", "fullyconnected", "linear"),
+    "Pooling": ("averagepool", "avgpool", "maxpool"),
+    "ReLU": ("leakyrelu",),
+    "SoftmaxWithLoss": ("crossentropy",),
+}
 
 _L = TypeVar("_L", bound=type[Layer])
 
@@ -205,7 +228,17 @@ def register_layer(name: str) -> Callable[[_L], _L]:
 
 def layer_type(definition: LayerDefinition) -> type[Layer]:
     name = definition.param.type
+    if not name:
+        raise definition.error('it has no type; add one, such as type: "Convolution"')
     if name not in LAYER_TYPES:
-        hint = fork_of(name) or suggestion(name, LAYER_TYPES)
+        hint = fork_of(name) or suggestion(name, LAYER_TYPES) or _spelt_out(name)
         raise definition.error(f'there is no type "{name}" in BVLC Caffe{hint}', "type")
     return LAYER_TYPES[name]
+
+
+def _spelt_out(name: str) -> str:
+    """A hint for a type that is no near miss: another library's word, or an abbreviation."""
+    word = name.lower().replace("_", "")
+    meant = [kind for kind, aliases in _ALIASES.items() if word.startswith(aliases)]
+    meant += [kind for kind in LAYER_TYPES if len(word) > 3 and kind.lower().startswith(word)]
+    return f'; did you mean "{meant[0]}"?' if meant else "; a layer of your own needs --layers"

@@ -1,0 +1,125 @@
+"""A net's shapes, without its data and with nothing allocated."""
+
+import copy
+from collections.abc import Mapping
+from functools import cached_property
+
+from ..errors import CaffeError
+from ..layers.base import Layer
+from ..layers.sources import Input, Source
+from ..proto.binary import Shape
+from ..proto.definitions import NetDefinition
+from ..proto.origin import suggestion
+from ..proto.schema import Message
+from ..rng.stream import RandomStream
+from .net import Net
+from .stand_in import GUESSES, StandIn, absent_files
+from .state import merged_state
+
+InputShapes = Mapping[str, Shape]  # by top; "" is the first top of the first layer without bottoms
+
+
+class Outline(Net):
+    """A net in which a data layer that lacks its files is a StandIn. It cannot run."""
+
+    keeps_faults = True
+
+    def __init__(
+        self, definition: NetDefinition, state: Message, given: InputShapes, guess: int = 0
+    ) -> None:
+        self._recipe, self._guess = (definition, state, given), guess
+        # The fault of each layer whose bottoms' shapes were known, or "".
+        self._outcomes: dict[int, str] = {}
+        super().__init__(definition, state, RandomStream(0))
+        stand_ins = [layer for layer in self.sequence if isinstance(layer, StandIn)]
+        self.guessed = any(layer.guessed for layer in stand_ins)
+        self.assumptions = [line for layer in stand_ins for line in layer.assumptions()]
+
+    @cached_property
+    def alternatives(self) -> list["Outline"]:
+        """This net under each other guess at its data."""
+        guesses = range(len(GUESSES)) if self.guessed else ()
+        return [Outline(*self._recipe, guess) for guess in guesses if guess != self._guess]
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """Those of its faults that may come only from a wrong guess."""
+        return [
+            fault
+            for index, fault in self._outcomes.items()
+            if fault
+            and self.guessed
+            and {x._outcomes[index] for x in self.alternatives if index in x._outcomes} != {fault}
+        ]
+
+    def rests_on_guess(self, layer: Layer) -> bool:
+        """Whether the shapes of a layer's blobs would be different for other data."""
+        others = [x._blob_shapes.get(layer.context.index) for x in self.alternatives]
+        return self.guessed and set(others) - {None} != {self._blob_shapes[layer.context.index]}
+
+    @cached_property
+    def _blob_shapes(self) -> dict[int, tuple[Shape, ...]]:
+        return {x.context.index: tuple(s.shape for s in x.blob_specs) for x in self.sequence}
+
+    @cached_property
+    def _given_shapes(self) -> dict[str, Shape]:
+        tops = [top for x in self.wiring.layers if not x.param.bottom for top in x.param.top]
+        given = {name or "".join(tops[:1]): shape for name, shape in self._recipe[2].items()}
+        for name in sorted(given.keys() - set(tops)):
+            hint = suggestion(name, tops) or f"; its inputs are {', '.join(tops)}"
+            self.faults.append(f'--input-shape: the net has no input "{name}"{hint}')
+        return given
+
+    def _shape_layer(self, index: int, phase: int) -> list[Shape]:
+        known = self.unknown.isdisjoint(self.wiring.bottoms[index])
+        earlier, shapes = len(self.faults), super()._shape_layer(index, phase)
+        if known:
+            self._outcomes[index] = "".join(self.faults[earlier:])
+        return shapes
+
+    def _new_layer(self, index: int, phase: int) -> Layer:
+        layer = super()._new_layer(index, phase)
+        if layer.param.bottom:
+            return layer
+        given = {top: shape for top, shape in self._given_shapes.items() if top in layer.param.top}
+        if isinstance(layer, Input):
+            _reshape_inputs(layer, given)
+        elif given or absent_files(layer):
+            return StandIn(layer, given, self._guess)
+        return layer
+
+
+def _reshape_inputs(layer: Source, given: InputShapes) -> None:
+    options, tops = layer.param.input_param, layer.param.top
+    if given and len(options.shape) != len(tops):
+        stated = copy.deepcopy(options.shape[0]) if options.shape else None
+        del options.shape[:]
+        for _ in tops:
+            options.shape.add(dim=stated.dim if stated else [])
+    for top, stated in zip(tops, options.shape, strict=False):
+        if shape := given.get(top):
+            batch = stated.dim[:1] if (len(shape), len(stated.dim)) == (3, 4) else []
+            stated.dim[:] = [*batch, *shape]
+
+
+def partial_outline(
+    definition: NetDefinition, state: Message, input_shapes: InputShapes | None = None
+) -> Outline:
+    """As much of a net as its faults leave, under the guess at its data that suits it best."""
+    recipe = definition, merged_state(definition.param.state, state), input_shapes or {}
+    best = Outline(*recipe)
+    for guess in range(1, len(GUESSES)) if best.guessed else ():
+        if not any(best._outcomes.values()):
+            break
+        best = max(best, Outline(*recipe, guess), key=lambda net: len(net.sequence))
+    return best
+
+
+def outline(
+    definition: NetDefinition, state: Message, input_shapes: InputShapes | None = None
+) -> Outline:
+    """A whole net, which shows its data's real shapes where the data is there."""
+    net = partial_outline(definition, state, input_shapes)
+    if net.faults:
+        raise CaffeError("\n".join([*net.faults, *(net.assumptions if net.doubts else [])]))
+    return net

@@ -1,0 +1,134 @@
+"""A data layer without its data: the shapes that its options imply, and a guess at the rest."""
+
+import copy
+import re
+from pathlib import PurePath
+from typing import NamedTuple
+
+from ..data.transform import Transform
+from ..layers.base import Layer
+from ..layers.fed import Reading
+from ..layers.sources import Source
+from ..proto.binary import Shape, describe
+from ..proto.definitions import LayerDefinition
+
+# What to try for records of unknown shape, likeliest first. No two are of one size, so that a
+# fault that reads the same for two of them does not come from the guess.
+GUESSES: list[Shape] = [
+    (3, 224, 224),
+    (3, 32, 32),
+    (1, 28, 28),
+    (3, 227, 227),
+    (3, 299, 299),
+    (3, 512, 512),
+    (1, 768, 768),
+    (2, 64, 64),
+    (4, 96, 96),
+    (6, 128, 128),
+]
+
+
+class _Standard(NamedTuple):
+    record: Shape
+    test_records: int
+
+
+_STANDARD = {
+    "cifar10": _Standard((3, 32, 32), 10_000),
+    "cifar100": _Standard((3, 32, 32), 10_000),
+    "digits": _Standard((1, 8, 8), 359),
+    "fashion-mnist": _Standard((1, 28, 28), 10_000),
+    "mnist": _Standard((1, 28, 28), 10_000),
+}
+
+
+def absent_files(layer: Layer) -> list[tuple[str, str]]:
+    """The block and field of each file that a data layer names, and that is not there."""
+    if not isinstance(layer, Reading):
+        return []
+    fields = (layer.options_name, "source"), ("transform_param", "mean_file")
+    names = {(block, f): getattr(getattr(layer.param, block), f, "") for block, f in fields}
+    return [key for key, name in names.items() if name and not layer.definition.origin.locate(name)]
+
+
+class StandIn(Source):
+    """Takes the place of a layer without bottoms. `given` has any tops' shapes that are known."""
+
+    def __init__(self, real: Layer, given: dict[str, Shape], guess: int) -> None:
+        super().__init__(real.definition, real.context)
+        self.given, self.guess, self.absent = given, guess, absent_files(real)
+        self.block = real.options_name if isinstance(real, Reading) else ""
+        self.options = getattr(self.param, self.block, None)
+        self.guessed = False
+        self.records: int | None = None  # how many it would read, if known
+        self.basis = ""  # from what its first top's shape is known
+
+    def setup(self, *shapes: Shape) -> None:
+        first, *others = self.param.top
+        batch = self.options.batch_size if self.options else self.given.get(first, (1,))[0]
+        if not batch:
+            raise self.error("batch_size must be positive", self.block, "batch_size")
+        shape = self.given.get(first) or self._record_shape()
+        self.shapes = [(batch, *shape) if self.options and len(shape) == 3 else shape]
+        label = self.shapes[0][:1]
+        if self.param.type in ("HDF5Data", "Python") and set(others) - set(self.given):
+            self.guessed = True
+            label = [label, (*label, 1), self.shapes[0]][self.guess % 3]
+        self.shapes += [self.given.get(name, label) for name in others]
+
+    def assumptions(self) -> list[str]:
+        """A line for each file that was done without."""
+        lines = []
+        for block, field in self.absent:
+            cause = f'"{getattr(getattr(self.param, block), field)}" was not found'
+            if not lines:
+                cause += f', so "{self.param.top[0]}" is taken to be {describe(self.shapes[0])}'
+                cause += " by a guess; --input-shape sets it" if self.guessed else self.basis
+            lines.append(self.definition.describe(cause, block, field))
+        return lines
+
+    def _record_shape(self) -> Shape:
+        transform = self._transform()
+        channels, sides, likely = self._known(transform)
+        sides = sides or ((transform.crop,) * 2 if transform.crop else None)
+        guess = [likely, *GUESSES][self.guess] if likely else GUESSES[self.guess]
+        self.guessed = not (channels and sides)
+        record = (channels or guess[0], *(sides or guess[1:]))
+        try:
+            return transform.output_shape(record)
+        except ValueError as cause:
+            raise self.error(f"an image will not do: {cause}", "transform_param") from None
+
+    def _transform(self) -> Transform:
+        param = copy.deepcopy(self.param)
+        absent = ("transform_param", "mean_file") in self.absent
+        if absent and not param.transform_param.mean_value:
+            param.transform_param.ClearField("mean_file")
+        return Transform(LayerDefinition(param, self.definition.origin))
+
+    def _known(self, transform: Transform) -> tuple[int, Shape | None, Shape | None]:
+        """A record's channels and sides, as far as they are certain, and its likeliest shape."""
+        options, source = self.options, PurePath(getattr(self.options, "source", ""))
+        self.basis = ", from its options"
+        if self.param.type == "WindowData":
+            return 3, transform.mean.shape[1:] if transform.has_mean_file else None, None
+        if self.param.type == "ImageData" and options.new_height and options.new_width:
+            return 3 if options.is_color else 1, (options.new_height, options.new_width), None
+        if transform.has_mean_file:
+            self.basis = ", from its mean file"
+            return len(transform.mean), transform.mean.shape[1:], None
+        if self.param.type == "ImageData":
+            return 3 if options.is_color else 1, None, None
+        likely = None
+        name = re.fullmatch(r"(.+)_(train|test)(?:_pad(\d{1,2}))?_l(m|evel)db", source.name)
+        if name and name[1] in _STANDARD:
+            (channels, *sides), records = _STANDARD[name[1]]
+            likely = (channels, *(side + 2 * int(name[3] or 0) for side in sides))
+            self.records = records if name[2] == "test" else None
+            # Elsewhere than in Caffe's own place for it, it may have been padded or resized.
+            if source.parent == PurePath("examples", name[1]) and transform.colour == "as stored":
+                self.basis = f", as in {name[1]}"
+                return channels, likely[1:], None
+        if len(transform.mean) > 1:
+            return len(transform.mean), None, likely
+        return {"colour": 3, "grey": 1}.get(transform.colour, 0), None, likely
