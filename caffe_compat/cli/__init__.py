@@ -4,6 +4,8 @@ They import torch only inside `run`, so that help and the file commands start at
 """
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -36,8 +38,19 @@ COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    args = parser.parse_args(_command_first(sys.argv[1:] if argv is None else argv))
+    try:
+        try:
+            return _run(_command_first(sys.argv[1:] if argv is None else argv))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _run(words: list[str]) -> int:
+    parser = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
+    args = parser.parse_args(words)
     if not args.command:
         parser.print_help()
         return 0
@@ -49,17 +62,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (CaffeError, OSError) as error:
-        if args.command == "python":
-            raise  # the script's own line matters
+        if isinstance(error, BrokenPipeError) or args.command == "python":
+            raise  # a script's own line matters
         return _fail(str(error))
     except (MemoryError, RuntimeError) as error:
         exhausted = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
         if isinstance(error, RuntimeError) and not exhausted:
             raise
-        return _fail(
-            "out of memory. Try a smaller batch_size, and raise iter_size to make up for it"
-        )
+        return _fail(_out_of_memory(str(error)))
     return 0
+
+
+def _out_of_memory(error: str) -> str:
+    """PyTorch and NumPy say how much they asked for, and on a GPU how much was left."""
+    wanted = re.search(r"to allocate ([\d.]+ \w+)", error)
+    free = re.search(r"([\d.]+ \w+) (is )?free", error)
+    sizes = (f" for another {wanted[1]}" if wanted else "") + (
+        f", with {free[1]} free" if free else ""
+    )
+    return f"out of memory{sizes}. Halve batch_size and, to train alike, double iter_size"
 
 
 def _fail(message: str) -> int:
@@ -67,12 +88,12 @@ def _fail(message: str) -> int:
     return 1
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "caffe-compat", description="Caffe on PyTorch: run Caffe's files unchanged."
     )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name in COMMANDS:
+    for name in names:
         module = import_module(f".{name.replace('-', '_')}", __package__)
         summary = module.__doc__
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

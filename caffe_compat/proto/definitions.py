@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import CaffeError
+from ..errors import CaffeError, printable
 from ..files import StrPath
-from . import hdf5
-from .binary import read_binary
 from .origin import Origin, Source
 from .schema import Message, NetParameter, SolverParameter, StoredWeights
-from .text import override, read_text
+from .text import override, read_net_or_solver, read_text, use_forward_slashes
 from .upgrade import upgrade_net, upgrade_solver
 
 
@@ -24,7 +22,7 @@ class LayerDefinition:
         origin = self.origin
         for step in field:
             origin = origin.at(step) if isinstance(step, str) else origin.at(*step)
-        return f'{origin}: layer "{self.param.name}": {cause}'
+        return f'{origin}: layer "{printable(self.param.name)}": {cause}'
 
     def error(self, cause: str, *field: str | tuple[str, int]) -> CaffeError:
         return CaffeError(self.describe(cause, *field))
@@ -61,7 +59,20 @@ def comma_separated(text: str) -> list[str]:
 
 def read_net(path: StrPath) -> NetDefinition:
     param = NetParameter()
-    return NetDefinition(param, read_text(path, param))
+    origin = read_text(path, param)
+    use_forward_slashes(param)
+    return NetDefinition(param, origin)
+
+
+def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | SolverDefinition:
+    """A net or a solver, whichever the file is. `as_written` keeps the backslashes of paths."""
+    param, origin = read_net_or_solver(path)
+    if not as_written:
+        use_forward_slashes(param)
+    if isinstance(param, NetParameter):
+        return NetDefinition(param, origin)
+    upgrade_solver(param, origin)
+    return SolverDefinition(param, origin)
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,9 @@ class Weights:
 
 
 def read_weights(path: StrPath) -> Weights:
+    from . import hdf5  # these two import NumPy, which text files can do without
+    from .binary import read_binary
+
     if str(path).removesuffix(".h5").endswith(".solverstate"):
         raise CaffeError(f"{path}: -weights takes a .caffemodel; a .solverstate goes to -snapshot")
     if hdf5.is_hdf5(path):
@@ -85,6 +99,8 @@ def read_weights(path: StrPath) -> Weights:
 
 def read_caffemodel(path: StrPath) -> NetDefinition:
     """The whole net that a caffemodel holds. For a fork's, only `read_weights` is safe."""
+    from .binary import read_binary
+
     return NetDefinition(read_binary(path, NetParameter(), "caffemodel"), Origin(Source(str(path))))
 
 
@@ -92,6 +108,7 @@ def read_solver(path: StrPath, settings: Sequence[str] = ()) -> SolverDefinition
     """Read a solver file, with `key=value` settings replacing its fields."""
     param = SolverParameter()
     origin = read_text(path, param)
+    use_forward_slashes(param)
     upgrade_solver(param, origin)  # first, so that a setting of `type` replaces `solver_type`
     override(param, origin, settings)
     upgrade_solver(param, origin)

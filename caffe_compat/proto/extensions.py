@@ -1,7 +1,7 @@
 """Option messages for users' own layers, added to the schema at run time."""
 
-import re
 import zlib
+from functools import cache
 from typing import Any, get_args, get_origin
 
 from google.protobuf import descriptor_pb2, message_factory
@@ -11,12 +11,10 @@ from .schema import FILE, LayerParameter
 _Field = descriptor_pb2.FieldDescriptorProto
 _TYPES = {bool: "TYPE_BOOL", int: "TYPE_INT64", float: "TYPE_DOUBLE", str: "TYPE_STRING"}
 
-_added: set[str] = set()
-
 
 def add_layer_options(field: str, types: dict[str, Any]) -> Any:
     """Let a layer have `field { ... }` with these members. Returns the extension's descriptor."""
-    if field in LayerParameter.DESCRIPTOR.fields_by_name or field in _added:
+    if field in fields_of(LayerParameter.DESCRIPTOR):
         raise ValueError(f"{field} already exists; choose another name for the layer")
     file = descriptor_pb2.FileDescriptorProto(name=field, package="custom", dependency=[FILE.name])
     message = file.message_type.add(name=field.title().replace("_", ""))
@@ -35,17 +33,18 @@ def add_layer_options(field: str, types: dict[str, Any]) -> Any:
     )
     FILE.pool.Add(file)
     message_factory.GetMessageClassesForFiles([field], FILE.pool)
-    _added.add(field)
+    fields_of.cache_clear()
     return FILE.pool.FindExtensionByName(f"custom.{field}")
 
 
-def to_extension_syntax(text: str) -> str:
-    """Protobuf wants such a field as `[custom.name]`. Comments and strings are passed over."""
-    if not _added:
-        return text
-    words = r"""\#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+"""
-    return re.sub(words, lambda word: f"[custom.{word[0]}]" if word[0] in _added else word[0], text)
+@cache
+def fields_of(kind: Any) -> dict[str, Any]:
+    """A message type's fields by name, with the options of users' layers among them."""
+    return {field.name: field for field in (*kind.fields, *FILE.pool.FindAllExtensions(kind))}
 
 
-def from_extension_syntax(text: str) -> str:
-    return re.sub(r"(?m)^( *)\[custom\.(\w+)\]", r"\1\2", text)
+def field_named(kind: Any, name: str, camel_case: bool = False) -> Any:
+    """A field's descriptor, or None. Protobuf's own JSON spells `base_lr` as `baseLr`."""
+    if (field := fields_of(kind).get(name)) or not camel_case:
+        return field
+    return next((each for each in kind.fields if each.camelcase_name == name), None)

@@ -1,53 +1,52 @@
 """Where in which file a message or field was written."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
 from ..errors import CaffeError
+from .syntax import form_of
+from .syntax.tree import Block
 
 # (field name, index among its repeats), from the top of the file down.
 FieldPath = tuple[tuple[str, int], ...]
 
-_TOKEN = re.compile(r"""\#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|[\w.+-]+|[{}<>:\[\]\n]""")
-
 
 @dataclass
 class Source:
-    """A text file. Protobuf keeps no positions, so the text is scanned when a line is needed."""
+    """A text file. Messages keep no positions, so the text is parsed again if a line is needed."""
 
     name: str
     text: str = ""
     # Top-level fields that a flag replaced, each with that flag.
     overrides: dict[str, str] = field(default_factory=dict)
 
+    def line(self, path: FieldPath) -> int | None:
+        return self._lines.get(tuple((_folded(name), index) for name, index in path))
+
     @cached_property
-    def lines(self) -> dict[FieldPath, int]:
-        lines: dict[FieldPath, int] = {}
-        repeats: Counter[tuple[FieldPath, str]] = Counter()
-        path: FieldPath = ()
-        line, name, name_line, previous = 1, "", 1, ""
-        for token in _TOKEN.findall(self.text):
-            if token == "\n":
-                line += 1
-                continue
-            if token[0] == "#":
-                continue
-            if token in (":", "{", "<") and previous != ":":
-                lines[(*path, (name, repeats[path, name]))] = name_line
-                repeats[path, name] += 1
-            if token in ("{", "<"):
-                path = (*path, (name, repeats[path, name] - 1))
-            elif token in ("}", ">"):
-                path = path[:-1]
-            elif token != ":":
-                name, name_line = token, line
-            previous = token
-        return lines
+    def _lines(self) -> dict[FieldPath, int]:
+        return dict(_lines_in(form_of(self.name).parse(self.text).root, ())) if self.text else {}
+
+
+def _lines_in(block: Block, outer: FieldPath) -> Iterator[tuple[FieldPath, int]]:
+    repeats: dict[str, int] = {}
+    for written in block.fields:
+        name = _folded(written.name)
+        for value in written.values:
+            repeats[name] = index = repeats.get(name, -1) + 1
+            path = (*outer, (name, index))
+            # In YAML, a lone block starts a line below its name.
+            yield path, written.line if len(written.values) == 1 else value.line
+            if isinstance(value, Block):
+                yield from _lines_in(value, path)
+
+
+def _folded(name: str) -> str:
+    return name.replace("_", "").lower()  # JSON may be in camel case
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Origin:
         if flag := self._override():
             return flag
         for depth in range(len(self.path), 0, -1):
-            if line := self.source.lines.get(self.path[:depth]):
+            if line := self.source.line(self.path[:depth]):
                 return f"{self.source.name}:{line}"
         return self.source.name
 
@@ -73,7 +72,8 @@ class Origin:
     def locate(self, name: str) -> Path | None:
         """Find a path written here: from the working directory as Caffe does, then by this file."""
         places = [Path(name), Path(self.source.name).parent / name] if name else []
-        return next((place for place in places if place.exists()), None)
+        # Path.exists would raise for a name that is too long.
+        return next((place for place in places if os.path.exists(place)), None)  # noqa: PTH110
 
     def find(self, name: str) -> Path:
         if path := self.locate(name):
@@ -91,5 +91,5 @@ def not_found(name: str) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A hint to append to a message about a misspelt word, or nothing."""
     by_lower = {name.lower(): name for name in known}
-    close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.75)
+    close = get_close_matches(word[:100].lower(), by_lower, n=1, cutoff=0.75)
     return f'; did you mean "{by_lower[close[0]]}"?' if close else ""

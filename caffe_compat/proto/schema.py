@@ -42,8 +42,13 @@ def enum_name(message: Message, field: str) -> str:
 
 
 def is_repeated(message: Message, field: str) -> bool:
+    return repeats(message.DESCRIPTOR.fields_by_name[field])
+
+
+def repeats(field: Any) -> bool:
     # FieldDescriptor has `label` in old protobuf releases and `is_repeated` in new ones.
-    return hasattr(getattr(message, field), "extend")
+    repeated = getattr(field, "is_repeated", None)
+    return bool(field.label == field.LABEL_REPEATED if repeated is None else repeated)
 
 
 def _unpickle(name: str, serialised: bytes) -> Message:

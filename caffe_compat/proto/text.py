@@ -1,42 +1,53 @@
-"""Parsing protobuf's text format, with errors that say where."""
+"""Nets and solvers as text: prototxt, JSON or YAML, by the file's extension."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
-
-from google.protobuf import text_format
+from itertools import islice
 
 from ..errors import CaffeError
-from ..files import StrPath, read_bytes, write_atomically
-from .extensions import from_extension_syntax, to_extension_syntax
-from .forks import fork_of
+from ..files import StrPath, decode, read_bytes, write_atomically
+from .extensions import field_named
+from .fill import fill
+from .misplaced import unclosed_block
 from .origin import Origin, Source, suggestion
-from .schema import FILE, Message, is_repeated
+from .plain import to_plain
+from .schema import Message, NetParameter, SolverParameter, is_repeated, repeats
+from .syntax import form_of, prototxt
+from .syntax.strings import PATH_FIELDS, forward_slashes, quote
+from .syntax.tree import Block, Fault, Field
+
+MAX_BYTES = 32 << 20  # some 100,000 layers
+MAX_FAULTS = 50
 
 
 def read_text(path: StrPath, message: Message) -> Origin:
-    # Comments come in every encoding; nothing is lost by mangling them.
-    text = read_bytes(path).decode("utf-8-sig", errors="replace")
-    return parse_text(text, message, str(path))
+    return _parsed(_source(path), message)[1]
+
+
+def read_net_or_solver(path: StrPath) -> tuple[Message, Origin]:
+    return _parsed(_source(path), None)
 
 
 def parse_text(text: str, message: Message, name: str) -> Origin:
     """Fill `message` from text that errors will call `name`."""
-    if "\0" in text:
-        raise CaffeError(f"{name}: not a prototxt: the file is binary, or was saved as UTF-16")
-    try:
-        text_format.Parse(to_extension_syntax(text), message, descriptor_pool=FILE.pool)
-    except text_format.ParseError as error:
-        line = error.GetLine() or text.count("\n") + 1
-        raise CaffeError(f"{name}:{line}: {_cause(error)}") from None
-    except UnicodeError:
-        raise CaffeError(f"{name}: a quoted string holds an escape that is not UTF-8") from None
-    return Origin(Source(name, text))
+    return _parsed(Source(name, text), message)[1]
 
 
 def write_text(path: StrPath, message: Message) -> None:
-    text = text_format.MessageToString(message, as_utf8=True)
-    write_atomically(path, [from_extension_syntax(text).encode()])
+    write_atomically(path, [form_of(path).dump(to_plain(message)).encode()])
+
+
+def use_forward_slashes(message: Message) -> None:
+    """Make the paths in a file from Windows work here."""
+    for field, value in message.ListFields():
+        values = value if repeats(field) else [value]
+        if field.message_type and not field.is_extension:
+            for inner in values:
+                use_forward_slashes(inner)
+        elif field.name in PATH_FIELDS and repeats(field):
+            value[:] = [forward_slashes(path) for path in value]
+        elif field.name in PATH_FIELDS:
+            setattr(message, field.name, forward_slashes(value))
 
 
 def override(message: Message, origin: Origin, settings: Sequence[str]) -> None:
@@ -56,32 +67,62 @@ def override(message: Message, origin: Origin, settings: Sequence[str]) -> None:
         try:
             for value in filter(None, values if is_repeated(message, key) else values[-1:]):
                 _set_field(message, key, value)
-        except text_format.ParseError as error:
-            raise CaffeError(f"{flag}: {_cause(error)}") from None
+        except Fault as fault:
+            raise CaffeError(f"{flag}: {fault.cause}") from None
 
 
 def _set_field(message: Message, key: str, value: str) -> None:
-    field, repeated = message.DESCRIPTOR.fields_by_name[key], is_repeated(message, key)
+    field = message.DESCRIPTOR.fields_by_name[key]
     if field.type == field.TYPE_STRING and value[0] not in "\"'":
-        message.MergeFrom(type(message)(**{key: [value] if repeated else value}))
-    else:
-        listed = f"[{value}]" if repeated and value[0] != "[" else value
-        text_format.Merge(f"{key}: {listed}", message)
+        value = quote(value)
+    elif repeats(field) and value[0] != "[":
+        value = f"[{value}]"
+    document = prototxt.parse(f"{key}: {value}")
+    if document.unclosed:
+        raise Fault(1, 'a "}" is missing')
+    for fault in fill(message, document.root, strict=True):
+        raise fault
 
 
-def _cause(error: text_format.ParseError) -> str:
-    # Protobuf starts with the position, and at times the whole line.
-    cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error), flags=re.DOTALL)
-    if unknown := re.match(r'Message type "caffe\.(\w+)" has no field named "(\w+)"', cause):
-        kind, name = unknown.groups()
-        if kind == "NetParameter" and name in _fields("SolverParameter"):
-            return f'"{name}" is a solver\'s field, but a net was expected here'
-        if kind == "SolverParameter" and name in _fields("NetParameter"):
-            return f'"{name}" is a net\'s field, but a solver was expected here'
-        hint = fork_of(name) or suggestion(name, _fields(kind))
-        return f'{kind} has no field "{name}" in BVLC Caffe{hint}'
-    return cause[:300].removesuffix(".") + fork_of(cause.removesuffix(".").rpartition(" ")[2])
+def _source(path: StrPath) -> Source:
+    content = read_bytes(path, MAX_BYTES + 1)
+    text = decode(content, path)
+    if len(content) > MAX_BYTES:
+        raise CaffeError(f"{path}: a net or solver may have {MAX_BYTES >> 20} MB of text at most")
+    return Source(str(path), text)
 
 
-def _fields(kind: str) -> list[str]:
-    return list(FILE.message_types_by_name[kind].fields_by_name)
+def _parsed(source: Source, message: Message | None) -> tuple[Message, Origin]:
+    try:
+        document = form_of(source.name).parse(source.text)
+        message = _message_for(document.root, message)
+        if document.unclosed:
+            raise unclosed_block(document.root, message.DESCRIPTOR, source.text)
+        faults = list(islice(fill(message, document.root, document.strict), MAX_FAULTS + 1))
+    except Fault as fault:
+        faults = [fault]
+    if not faults:
+        return message, Origin(source)
+    # A fault under a YAML anchor turns up once for each alias.
+    lines = list(dict.fromkeys(f"{source.name}:{f.line}: {f.cause}" for f in faults[:MAX_FAULTS]))
+    more = [f"{source.name}: more faults follow these"] if len(faults) > MAX_FAULTS else []
+    raise CaffeError("\n".join(lines + more))
+
+
+def _message_for(root: Block, expected: Message | None) -> Message:
+    """A file is a net or a solver by which of the two has more of its fields."""
+    net, solver = _own_fields(root, NetParameter), _own_fields(root, SolverParameter)
+    if expected is None:
+        return SolverParameter() if len(solver) > len(net) else NetParameter()
+    if isinstance(expected, NetParameter) and len(solver) > len(net):
+        cause = "is a solver's field, but a net was expected here; give the file that it names"
+        raise Fault(solver[0].line, f'"{solver[0].name}" {cause} as its net')
+    if isinstance(expected, SolverParameter) and len(net) > len(solver):
+        cause = "is a net's field, but a solver was expected here; give a solver file"
+        raise Fault(net[0].line, f'"{net[0].name}" {cause} that names this one as its net')
+    return expected
+
+
+def _own_fields(root: Block, kind: Message) -> list[Field]:
+    fields = (field for field in root.fields if field.name != "debug_info")  # which both have
+    return [field for field in fields if field_named(kind.DESCRIPTOR, field.name, camel_case=True)]

@@ -140,11 +140,11 @@ def test_files_as_people_save_them(saved):
         ),
         (b'name: "a"\nname: "b"', "f:2: "),
         (b"layer {\n pooling_param { pool: max } }", "f:2: "),
-        (b'layer {\n name: "a"\n', 'f:2: Expected "}"'),
+        (b'layer {\n name: "a"\n', "f:1: layer is never closed"),
         (b"base_lr: 1", 'f:1: "base_lr" is a solver\'s field'),
         (
             "layer { }".encode("utf-16"),
-            "f: not a prototxt: the file is binary, or was saved as UTF-16",
+            "f: the file was saved as UTF-16",
         ),
         (b'input: "a"\ninput_dim: 1', "f:1: each `input` needs"),
     ],
@@ -187,7 +187,7 @@ def test_settings_replace_fields():
     [("base_rl=1", 'did you mean "base_lr"'), ("display", "key=value"), ("display=often", "often")],
 )
 def test_bad_setting(setting, cause):
-    Path("f").touch()
+    Path("f").write_text("max_iter: 1")
     with pytest.raises(CaffeError, match=f"^--set {setting}: .*{cause}"):
         read_solver("f", [setting])
 

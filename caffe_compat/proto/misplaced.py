@@ -1,0 +1,106 @@
+"""Explaining a field that its block does not have: misspelt, misplaced, or from elsewhere."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+from ..errors import excerpt
+from .extensions import field_named, fields_of
+from .forks import fork_of
+from .origin import suggestion
+from .schema import LayerParameter, repeats
+from .syntax.braces import missing_brace
+from .syntax.tree import Block, Fault, Field, Word
+
+# The blocks around a field, outermost first, each with the descriptor of its message.
+Place = tuple[tuple[Any, Block], ...]
+
+_OLD_FORM = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
+
+
+def unknown_field(name: str, place: Place) -> str:
+    kind = place[-1][0]
+    cause = f'{kind.name} has no field "{excerpt(name)}" in BVLC Caffe'
+    if kind.name == "LayerParameter" and name in _OLD_FORM:
+        return f"{cause}; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
+    if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
+        return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
+    return cause + (fork_of(name) or _home(name, place) + suggestion(name, fields_of(kind)))
+
+
+def unclosed_block(root: Block, kind: Any, text: str) -> Fault:
+    """A brace is missing, at the latest where a field of an outer block turns up in an inner."""
+    holder = root.fields[-1]
+    if stray := next(_strays(holder, [kind]), None):
+        holder, before = stray
+        fault = missing_brace(holder, before[:-1], text)
+        return Fault(fault.line, f"{fault.cause} before line {before[-1].line}")
+    while (fields := _fields_in(holder)) and _is_open(fields[-1]):
+        holder = fields[-1]
+    fault = missing_brace(holder, fields, text)
+    return Fault(fault.line, f"{fault.cause}, or the file was cut short")
+
+
+def _strays(holder: Field, outer: list[Any]) -> Iterator[tuple[Field, list[Field]]]:
+    """Each block that holds a field of a block around it, with its fields up to that one."""
+    own = field_named(outer[-1], holder.name)
+    if not own or not (kind := own.message_type):
+        return
+    fields, seen = _fields_in(holder), set()
+    for i, written in enumerate(fields):
+        field = field_named(kind, written.name)
+        fits = field and (repeats(field) or written.name not in seen)
+        if not fits and any(field_named(each, written.name) for each in outer):
+            yield holder, fields[: i + 1]
+        seen.add(written.name)
+        yield from _strays(written, [*outer, kind])
+
+
+def _fields_in(holder: Field) -> list[Field]:
+    last = holder.values[-1] if holder.values else None
+    return last.fields if isinstance(last, Block) else []
+
+
+def _is_open(field: Field) -> bool:
+    return any(isinstance(value, Block) and not value.end for value in field.values)
+
+
+def _home(name: str, place: Place) -> str:
+    """The nearest block that has this field. Of several, the one most like the layer's type."""
+    layer_type = _layer_type(place)
+
+    def likeness(way: tuple[str, ...]) -> float:
+        return SequenceMatcher(None, way[0].removesuffix("_param"), layer_type).ratio()
+
+    for kind, block in reversed(place):
+        if name in fields_of(kind):
+            return f"; it belongs {_level(kind)}, outside this block"
+        if ways := list(_blocks_with(name, kind)):
+            written = {field.name for field in block.fields}
+            best = max(ways, key=lambda way: (way[0] in written, likeness(way), -len(way)))
+            sure = best[0] in written or block is place[-1][1]
+            nested = "".join(f"{step} {{ " for step in best) + " ".join("}" * len(best))
+            return f"; it {'belongs in' if sure else 'is a field of'} {nested}"
+    return ""
+
+
+def _layer_type(place: Place) -> str:
+    fields = (field for _, block in place[1:] for field in block.fields if field.name == "type")
+    words = (value for field in fields for value in field.values if isinstance(value, Word))
+    return next((word.text[:50].lower() for word in words), "")
+
+
+def _level(kind: Any) -> str:
+    top = kind.name in ("NetParameter", "SolverParameter")
+    return "at the top level" if top else f"in {kind.name}"
+
+
+def _blocks_with(name: str, kind: Any) -> Iterator[tuple[str, ...]]:
+    """The ways from a message down to this field. A net and its solver are kept apart."""
+    for field in fields_of(kind).values():
+        inner = field.message_type
+        if inner and inner.name not in ("NetParameter", "V1LayerParameter", "BlobProto"):
+            if name in fields_of(inner):
+                yield (field.name,)
+            else:
+                yield from ((field.name, *way) for way in _blocks_with(name, inner))

@@ -1,0 +1,63 @@
+"""A prototxt's quoted strings, and the backslashes of Windows paths."""
+
+import re
+
+PATH_FIELDS = frozenset(
+    {
+        *("net", "train_net", "test_net", "snapshot_prefix", "weights"),
+        *("source", "root_folder", "mean_file", "meanfile", "file_name"),
+    }
+)
+NOT_UTF8 = "this string is not UTF-8; save the file as UTF-8"
+BAD_ESCAPE = "a backslash in quotes starts an escape; write / or \\\\ in its place"
+
+_LETTERS = dict(zip("abfnrtv\\?'\"", "\a\b\f\n\r\t\v\\?'\"", strict=True))
+_ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{1,2}|u\w{4}|U\w{8}|.?)")
+# No program escapes a printable character by number: this is a folder, as in "runs\10" or "a\x64".
+_NUMBERED_FOLDER = re.compile(r"(?<!\\)\\(?!0[0-3][0-7]|177|[23][0-7]{2})x?[0-7]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_QUOTED = {code: f"\\{code:03o}" for code in (*range(32), 127)}
+_QUOTED |= {ord(_LETTERS[letter]): f"\\{letter}" for letter in 'nrt\\"'}
+
+# "data\train" reads as "data", a tab and "rain". No path holds such a character on purpose.
+_UNESCAPED = {code: f"/{code:03o}" for code in range(32)}
+_UNESCAPED |= str.maketrans({_LETTERS[letter]: f"/{letter}" for letter in "abfnrtv"})
+_UNESCAPED |= str.maketrans({"\\": "/", "\x1b": "/e", "\x85": "/N", "\u2028": "/L", "\u2029": "/P"})
+
+
+def quote(text: str) -> str:
+    return f'"{text.translate(_QUOTED)}"'
+
+
+def unquote(body: str, field: str) -> str:
+    """The value of what stands between the quotes. Raises ValueError."""
+    if field not in PATH_FIELDS:
+        # Caffe's names are bytes. Those of another encoding stay distinct, and can be shown.
+        return _unescape(body).decode(errors="backslashreplace")
+    try:
+        return body if _NUMBERED_FOLDER.search(body) else _unescape(body).decode()
+    except ValueError:
+        return body  # its backslashes are no escapes
+
+
+def forward_slashes(path: str) -> str:
+    return path.translate(_UNESCAPED)
+
+
+def mask_other_encodings(text: str) -> str:
+    """The text with U+FFFD for each byte that was not UTF-8."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _unescape(body: str) -> bytes:
+    return _ESCAPE.sub(_escaped, body.encode(errors="surrogateescape"))
+
+
+def _escaped(escape: re.Match[bytes]) -> bytes:
+    code = escape[1].decode("latin-1")
+    if code in _LETTERS:
+        return _LETTERS[code].encode()
+    if code.startswith(("u", "U")):
+        return escape[0].decode("unicode_escape").encode()
+    return bytes([int(code[1:], 16) if code.startswith("x") else int(code, 8)])
