@@ -57,6 +57,12 @@ def _quote(fault: str) -> str | None:
     return None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch has a class for it on a GPU, but on the CPU only a text."""
+    said = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and said)
+
+
 def import_extra(module: str, extra: str, package: str | None = None) -> ModuleType:
     """Import a module that only an optional extra installs."""
     try:

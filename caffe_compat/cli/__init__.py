@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
 
-from ..errors import CaffeError, render
+from ..errors import CaffeError, is_out_of_memory, render
 from ..glog import log_also_to, log_to_stderr, new_log_file
 from .flags import add_log_flags, import_layers
 
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str]) -> int:
     parser = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
-    args = parser.parse_args(words)
+    args = parser.parse_args(words, argparse.Namespace(argv=words))
     if not args.command:
         parser.print_help()
         return 0
@@ -66,8 +66,7 @@ def _run(words: list[str]) -> int:
             raise  # a script's own line matters
         return _fail(str(error))
     except (MemoryError, RuntimeError) as error:
-        exhausted = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
-        if isinstance(error, RuntimeError) and not exhausted:
+        if not is_out_of_memory(error):
             raise
         return _fail(_out_of_memory(str(error)))
     return 0

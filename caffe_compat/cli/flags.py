@@ -75,7 +75,7 @@ def add_state_flags(parser: ArgumentParser) -> None:
 
 
 def add_engine_flags(parser: ArgumentParser) -> None:
-    caffe_flag(parser, "gpu", "the GPU to run on", metavar="ID")
+    caffe_flag(parser, "gpu", "the GPU to run on; train takes several: 0,1 or all", metavar="ID")
     parser.add_argument(
         "--precision",
         choices=["fp32", "tf32", "fp16", "bf16"],
@@ -84,6 +84,8 @@ def add_engine_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--plain", action="store_true", help="run the layers one by one, without fusion or graphs"
     )
+    help = "on a GPU, use only kernels that give the same numbers in every run"
+    parser.add_argument("--deterministic", action="store_true", help=help)
 
 
 def add_log_flags(parser: ArgumentParser) -> None:
@@ -120,6 +122,12 @@ def engine_from(
     from ..engine.engine import Engine
 
     device = choose_device(args.gpu, solver)
-    engine = Engine(device, args.precision, training=training, tuned=not args.plain)
+    engine = Engine(
+        device,
+        args.precision,
+        training=training,
+        tuned=not args.plain,
+        deterministic=args.deterministic,
+    )
     engine.announce()
     return engine

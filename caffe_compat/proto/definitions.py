@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..errors import CaffeError, printable
 from ..files import StrPath
 from .origin import Origin, Source
-from .schema import Message, NetParameter, SolverParameter, StoredWeights
+from .schema import Message, NetParameter, SolverParameter
 from .text import override, read_net_or_solver, read_text, use_forward_slashes
 from .upgrade import upgrade_net, upgrade_solver
 
@@ -75,31 +76,15 @@ def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | 
     return SolverDefinition(param, origin)
 
 
-@dataclass(frozen=True)
-class Weights:
-    """A weights file's layers, each with at least `name` and `blobs`."""
+def read_weights(path: StrPath) -> Any:
+    from .weights import read_weights as read
 
-    layers: Sequence[Message]
-    path: StrPath
-    omits_shared: bool = False  # as the HDF5 form does, in all but the first layer to use a blob
-
-
-def read_weights(path: StrPath) -> Weights:
-    from . import hdf5  # these two import NumPy, which text files can do without
-    from .binary import read_binary
-
-    if str(path).removesuffix(".h5").endswith(".solverstate"):
-        raise CaffeError(f"{path}: -weights takes a .caffemodel; a .solverstate goes to -snapshot")
-    if hdf5.is_hdf5(path):
-        return Weights(hdf5.read_model(path).layer, path, omits_shared=True)
-    stored = read_binary(path, StoredWeights(), "caffemodel")
-    old = [each.layer if each.HasField("layer") else each for each in stored.layers]
-    return Weights([*old, *stored.layer], path)
+    return read(path)
 
 
 def read_caffemodel(path: StrPath) -> NetDefinition:
     """The whole net that a caffemodel holds. For a fork's, only `read_weights` is safe."""
-    from .binary import read_binary
+    from .binary import read_binary  # imports NumPy, which text files can do without
 
     return NetDefinition(read_binary(path, NetParameter(), "caffemodel"), Origin(Source(str(path))))
 

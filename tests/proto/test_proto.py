@@ -10,9 +10,11 @@ from hypothesis.extra import numpy as arrays
 
 from caffe_compat import CaffeError
 from caffe_compat.proto import schema
-from caffe_compat.proto.binary import blob_chunks, blob_fits, blob_to_array, embed
-from caffe_compat.proto.definitions import read_net, read_solver, read_weights
+from caffe_compat.proto.binary import blob_chunks, blob_fits, blob_to_array
+from caffe_compat.proto.definitions import read_net, read_solver
 from caffe_compat.proto.origin import Origin, Source
+from caffe_compat.proto.weights import read_weights
+from caffe_compat.proto.wire import embed
 
 from .. import judge
 from ..nets import SHARED, SMALL_NET, needs_corpus
