@@ -48,13 +48,16 @@ class Feed:
     def resident_bytes(self) -> int:
         return self.source.size * self._record_bytes
 
-    def batches(self, start: Position, device: torch.device, resident: bool) -> Iterator[Batch]:
-        stream, first = RandomStream(start.seed), start.skipped + start.records_read
+    def batches(
+        self, start: Position, device: torch.device, resident: bool, rank: int = 0, ranks: int = 1
+    ) -> Iterator[Batch]:
+        stream, first = RandomStream(start.seed), start.skipped + rank + start.records_read * ranks
         stream.skip(start.records_read * self.transform.words_per_image)
-        order = self._order(start.order_seed, first)
+        order = islice(self._order(start.order_seed, first), 0, None, ranks)
         if whole := resident and self._load(device):
             return self._resident(whole, order, stream)
-        records = self.source.pick(order) if self.shuffled else self.source.records(first)
+        in_turn = islice(self.source.records(first), 0, None, ranks)
+        records = self.source.pick(order) if self.shuffled else in_turn
         return self._streamed(records, stream, device)
 
     def _order(self, seed: int, first: int) -> Iterator[int]:

@@ -30,11 +30,19 @@ class Reading(Source):
     """A source whose options, in the field `options_name`, have a batch_size."""
 
     options_name: str
+    rank, ranks = 0, 1
 
     def setup(self, *shapes: Shape) -> None:
         self.options = getattr(self.param, self.options_name)
         if not self.options.batch_size:
             raise self.error("batch_size must be positive", self.options_name, "batch_size")
+
+    def shard(self, rank: int, count: int) -> None:
+        """Before the first batch: take records rank, rank + count, ... of those that come.
+
+        A source that picks its records at random does not, since each rank has its own seed.
+        """
+        self.rank, self.ranks = rank, count
 
     def source(self) -> Path:
         return locate_data(
@@ -74,10 +82,15 @@ class Transformed(Positioned):
         self.register_buffer("mean_image", torch.from_numpy(self.transform.mean), persistent=False)
         self.seek(Position())
 
+    @property
+    def picks_at_random(self) -> bool:
+        return bool(self.options.shuffle)
+
     def prepare(self) -> bool:
         previous, device = self.batch, self.mean_image.device
         if not self._batches or not previous or previous.plan.device != device:
-            self._batches = self.feed.batches(self.position, device, self.resident)
+            share = (0, 1) if self.picks_at_random else (self.rank, self.ranks)
+            self._batches = self.feed.batches(self.position, device, self.resident, *share)
         self.batch = None  # so that an error on reading is raised again, not skipped
         self.batch = next(self._batches)
         self.position.records_read += self.feed.batch_size
@@ -123,6 +136,10 @@ class ImageData(Transformed):
         self.check_size([3, *(side or 1 for side in size)])
         self.read_from(ImageList(self.source(), options.root_folder, options.is_color, *size), 4)
 
+    @property
+    def picks_at_random(self) -> bool:
+        return self.options.shuffle or self.options.rand_skip > 1
+
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
         random, skip = bool(self.transform.words_per_image), self.options.rand_skip
         drawn = random, self.options.shuffle, skip, random, True
@@ -161,7 +178,8 @@ class HDF5Data(Copied):
             self.rows.shuffle_with(stream.libc)
 
     def next_arrays(self) -> list[np.ndarray]:
-        return self.rows.take(self.options.batch_size)
+        arrays = self.rows.take(self.options.batch_size * self.ranks)
+        return [array[self.rank :: self.ranks] for array in arrays]
 
     def carried(self) -> list[list[float]]:
         parts = [*self.rows.state(), list(self.context.noise.stream.libc.state)]
