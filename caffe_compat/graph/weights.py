@@ -1,170 +1,190 @@
-"""Moving blobs by layer name: from a caffemodel, to one, and from a train net to a test net."""
+"""Moving blobs by layer name: from a weights file, to one, and from a train net to a test net."""
 
-import copy
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..errors import CaffeError
-from ..files import Chunk, StrPath, write_atomically
+from ..files import StrPath
 from ..glog import log
 from ..layers.base import Layer
-from ..proto.binary import blob_chunks, describe, embed
-from ..proto.definitions import Weights, read_weights
+from ..proto import caffemodel
+from ..proto.binary import ABSENT, StoredBlob, blob_fits, check_size, describe
 from ..proto.hdf5 import write_hdf5
-from ..proto.schema import BlobProto, LayerParameter, Message, NetParameter
+from ..proto.named import is_plain_key, is_storable
+from ..proto.schema import NetParameter
+from ..proto.stored import Weights, numbered
+from ..proto.weights import read_weights
 from .net import Net
+from .statistics import zero_factors
 
-_T = TypeVar("_T")
-
-
-def _numbered(named: Iterable[tuple[str, _T]]) -> dict[tuple[str, int], _T]:
-    """Key by name and occurrence, so that layers of one name pair off in order."""
-    seen: Counter[str] = Counter()
-    numbered = {}
-    for name, item in named:
-        numbered[name, seen[name]] = item
-        seen[name] += 1
-    return numbered
+Matches = dict[Layer, list[StoredBlob]]
+Reader = Callable[[Tensor], np.ndarray]
 
 
 def blob_holders(net: Net) -> dict[tuple[str, int], Layer]:
-    return _numbered((layer.name, layer) for layer in net.sequence if layer.blob_specs)
+    return dict(numbered((layer.name, layer) for layer in net.sequence if layer.blob_specs))
 
 
-def _matches(net: Net, model: Weights) -> dict[Layer, Sequence[Message]]:
+def matches(net: Net, model: Weights) -> Matches:
     """The stored blobs of each layer that the model names."""
-    stored = _numbered((layer.name, layer.blobs) for layer in model.layers if layer.blobs)
+    stored = dict(numbered((layer.name, layer.blobs) for layer in model.holders()))
     holders, names = blob_holders(net), {layer.name for layer in model.layers}
-    matches = {layer: stored[key] for key, layer in holders.items() if key in stored}
+    found = {layer: list(stored[key]) for key, layer in holders.items() if key in stored}
     for layer in net.sequence:  # blobs on one side only: a misfit, to be reported
         key = layer.name, 0
         if layer.name in names and (key in stored) != (key in holders):
-            matches[holders.get(key, layer)] = stored.get(key, [])
-    return _with_shared(net, matches) if model.omits_shared else matches
+            found[holders.get(key, layer)] = list(stored.get(key, []))
+    _add_shared(net, found)
+    return found
 
 
-def _with_shared(
-    net: Net, matches: dict[Layer, Sequence[Message]]
-) -> dict[Layer, Sequence[Message]]:
-    """Give every user of a shared blob what was stored for its owner."""
+def _add_shared(net: Net, found: Matches) -> None:
+    """Where a file has a shared blob only under its owner, give it to the other users too."""
     for learnable in net.learnables:
         (owner, source), *sharers = learnable.users
         for layer, index in sharers:
-            if layer in matches and source < len(matches.get(owner, ())):
-                blobs, blob = (
-                    [*matches[layer], *[BlobProto()] * index],
-                    copy.deepcopy(matches[owner][source]),
-                )
-                blob.shape.dim[:] = layer.blob_specs[index].shape
-                matches[layer] = [*blobs[:index], blob, *matches[layer][index + 1 :]]
-    return matches
+            if layer in found and source < len(found.get(owner, ())):
+                blobs, blob = found[layer], found[owner][source]
+                blobs += [ABSENT] * (index + 1 - len(blobs))
+                if blobs[index].is_absent and blob_fits(blob, owner.blob_specs[source].shape):
+                    blobs[index] = replace(blob, shape=layer.blob_specs[index].shape, legacy=False)
 
 
-def initialize_from(net: Net, paths: Sequence[StrPath]) -> None:
+def misfits(found: Matches, path: StrPath) -> list[str]:
+    """A line for each layer whose stored blobs have other shapes than its own."""
+    faults = []
+    for layer, blobs in found.items():
+        try:
+            layer.check_blobs(blobs, str(path))
+        except CaffeError as misfit:
+            faults.append(str(misfit))
+    return list(dict.fromkeys(faults))
+
+
+def no_match(net: Net, model: Weights) -> CaffeError:
+    held = [layer.name for layer in model.holders()]
+    listed = ", ".join(held[:5]) + (", ..." if len(held) > 5 else "")
+    detail = f"it has weights for {listed}" if held else "it holds no weights"
+    return CaffeError(f"{model.path}: it matches no layer of {net.origin}: {detail}")
+
+
+def unfilled(net: Net, models: Sequence[Weights]) -> list[Layer]:
+    """The layers with a blob that neither a model nor their own definition gives."""
+    given = {layer for model in models for layer in matches(net, model)}
+    given |= {layer for layer in net.sequence if layer.param.blobs}
+    users = ([layer for layer, _ in learnable.users] for learnable in net.learnables)
+    left = {layer for layers in users if given.isdisjoint(layers) for layer in layers}
+    return [layer for layer in net.sequence if layer in left]
+
+
+def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:
     """Initialize a net and load weights. Unless it is seeded, skip the fillers they replace."""
-    models = [read_weights(path) for path in paths]
-    replaced = {layer for model in models for layer in _matches(net, model)}
+    models = [each if isinstance(each, Weights) else read_weights(each) for each in sources]
+    replaced = {layer for model in models for layer in matches(net, model)}
     net.initialize(unfilled=() if net.noise.stream.chosen else replaced)
     load_weights([net], models)
 
 
 def load_weights(nets: Sequence[Net], models: Sequence[Weights]) -> None:
     """Copy in each model in turn, and name the first net's layers that none of them fills."""
-    filled: set[int] = set()
     for model in models:
-        loaded = [layer for net in nets for layer in _load(net, model)]
-        if not loaded and any(net.learnables for net in nets):
-            held = [layer.name for layer in model.layers if layer.blobs]
-            detail = f"it has weights for {_listed(held)}" if held else "it holds no weights"
-            raise CaffeError(f"{model.path}: it matches no layer of {nets[0].origin}: {detail}")
-        filled |= {id(blob) for layer in loaded for blob in layer.storage}
+        _load(nets, model)
         known = {layer.name for layer in nets[0].sequence}
         for layer in model.layers:
             if layer.name not in known:
                 log.info(f"Ignoring source layer {layer.name}")
-    for layer in nets[0].sequence if models else ():
-        if not layer.param.blobs and not filled.issuperset(map(id, layer.storage)):
-            log.warning(
-                layer.definition.describe("not in the weights, so left as its fillers made it")
-            )
+    for layer in unfilled(nets[0], models) if models else ():
+        log.warning(layer.definition.describe("not in the weights, so left as its fillers made it"))
 
 
-def _load(net: Net, model: Weights) -> list[Layer]:
-    matches, misfits = _matches(net, model), []
-    for layer, blobs in matches.items():
-        try:
-            arrays = layer.arrays_from(blobs, str(model.path))
-        except CaffeError as misfit:
-            misfits.append(str(misfit))
-            continue
+def _load(nets: Sequence[Net], model: Weights) -> None:
+    found = {layer: blobs for net in nets for layer, blobs in matches(net, model).items()}
+    if not found and any(net.learnables for net in nets):
+        raise no_match(nets[0], model)
+    if faults := misfits(found, model.path):
+        raise CaffeError("\n".join([*faults, "To train a layer afresh, rename it."]))
+    for warning in zero_factors(matches(nets[0], model), model.path):
+        log.warning(warning)
+    for layer, blobs in found.items():
+        arrays = layer.arrays_from(blobs, str(model.path))
         for blob, array in zip(layer.storage, arrays, strict=True):
             with torch.no_grad():
                 blob.copy_(array.view(blob.shape))
-    if misfits:
-        raise CaffeError("\n".join([*misfits, "To train a layer afresh, rename it."]))
-    return list(matches)
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+def _namesakes(net: Net, source: Net) -> list[tuple[Layer, Layer]]:
+    sources = blob_holders(source)
+    return [(layer, sources[key]) for key, layer in blob_holders(net).items() if key in sources]
+
+
+def sharing_faults(net: Net, source: Net) -> dict[Layer, CaffeError]:
+    faults = {}
+    for pair in _namesakes(net, source):
+        here, there = (", ".join(describe(s.shape) for s in each.blob_specs) for each in pair)
+        if here != there:
+            cause = f"its blobs are {here} in the test net, but {there} in the train net"
+            faults[pair[0]] = pair[0].error(cause)
+    return faults
 
 
 def share_weights(net: Net, source: Net) -> None:
     """Make each layer of `net` use the very blobs of the layer of its name in `source`."""
-    sources = blob_holders(source)
-    for key, layer in blob_holders(net).items():
-        if key not in sources:
-            continue
-        ours, theirs = ([s.shape for s in each.blob_specs] for each in (layer, sources[key]))
-        if ours != theirs:
-            here, there = (", ".join(map(describe, shapes)) for shapes in (ours, theirs))
-            raise layer.error(f"its blobs are {here} in the test net, but {there} in the train net")
-        for index, blob in enumerate(sources[key].storage):
+    if faults := sharing_faults(net, source):
+        raise CaffeError("\n".join(map(str, faults.values())))
+    for layer, namesake in _namesakes(net, source):
+        for index, blob in enumerate(namesake.storage):
             layer.share_blob(index, blob)
 
 
-Reader = Callable[[Tensor], np.ndarray]
+def stored_blobs(layer: Layer, data: Reader, diff: Reader | None = None) -> list[StoredBlob]:
+    """With the values that `data` and `diff` give for each of its blobs."""
+    return [
+        StoredBlob.of(*(read(blob).reshape(spec.shape) for read in (data, diff) if read))
+        for blob, spec in zip(layer.storage, layer.blob_specs, strict=True)
+    ]
 
 
-def _caffemodel_chunks(net: Net, data: Reader, diff: Reader | None = None) -> Iterator[Chunk]:
-    """A serialised caffemodel, with the values that `data` and `diff` give for each blob."""
-    yield NetParameter(name=net.name).SerializeToString()
-    for layer in net.sequence:
-        param = copy.deepcopy(layer.param)
-        param.ClearField("blobs")
-        chunks = [param.SerializeToString()]
-        for blob, spec in zip(layer.storage, layer.blob_specs, strict=True):
-            arrays = (read(blob).reshape(spec.shape) for read in (data, diff) if read)
-            chunks += embed(LayerParameter, "blobs", blob_chunks(*arrays))
-        yield from embed(NetParameter, "layer", chunks)
+def net_weights(net: Net, data: Reader, diff: Reader | None = None) -> Weights:
+    layers = ((layer.param, stored_blobs(layer, data, diff)) for layer in net.sequence)
+    return Weights.of(NetParameter(name=net.name), layers, str(net.origin))
 
 
 def write_model(
     path: StrPath, net: Net, data: Reader, diff: Reader | None = None, hdf5: bool = False
 ) -> None:
     if not hdf5:
-        write_atomically(path, _caffemodel_chunks(net, data, diff))
+        caffemodel.write(path, net_weights(net, data, diff))
         return
     check_hdf5_names(net)
+    # An empty group within another layer's would pass, in Caffe, for one of that layer's blobs.
+    names = [layer.name for layer in net.sequence if is_plain_key(layer.name)]
     items: list[tuple[str, np.ndarray | None]] = []
     for group, read in ("data", data), *([("diff", diff)] if diff else []):
-        items += [(f"{group}/{layer.name}", None) for layer in net.sequence]
+        items += [(group, None), *((f"{group}/{name}", None) for name in names)]
         for learnable in net.learnables:
             for layer, index in learnable.users[: 1 if group == "data" else None]:
                 items.append((f"{group}/{layer.name}/{index}", read(learnable.blob)))
     write_hdf5(path, items)
 
 
+def check_savable(net: Net, hdf5: bool, with_diffs: bool = False) -> None:
+    """Raise now what `write_model` would."""
+    if hdf5:
+        check_hdf5_names(net)
+        return
+    values = sum(math.prod(spec.shape) for layer in net.sequence for spec in layer.blob_specs)
+    check_size(f"{net.origin}: its caffemodel", 4 * values * (1 + with_diffs))
+
+
 def check_hdf5_names(net: Net) -> None:
     """A name with a slash becomes nested groups, which we read back and Caffe passes over."""
     for (name, repeat), layer in blob_holders(net).items():
-        first, *nested = name.split("/")
-        if repeat or {"", "."} & {first, *nested} or any(map(str.isdigit, nested)):
+        if repeat or not is_storable(name):
             raise layer.error(
                 "HDF5 cannot store it under this name; use snapshot_format BINARYPROTO"
             )

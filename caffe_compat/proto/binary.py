@@ -1,33 +1,105 @@
 """Binary files, and blobs as NumPy arrays."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..errors import CaffeError
-from ..files import Chunk, StrPath, read_bytes, write_atomically
+from ..files import Chunk, StrPath, diagnose, read_bytes, write_atomically
 from .schema import BlobProto, Message, PackedBlob
+from .wire import embed
 
 Shape = tuple[int, ...]
+
+MAX_MESSAGE_SIZE = 2**31 - 1  # protobuf's, in bytes
 
 _LEGACY_AXES = ("num", "channels", "height", "width")
 
 
+@dataclass(frozen=True, eq=False)
+class StoredBlob:
+    """A BlobProto whose values are in flat arrays. The functions here take either."""
+
+    shape: Shape
+    data: np.ndarray
+    legacy: bool = False  # with num, channels, height and width
+    diff: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, data: np.ndarray, diff: np.ndarray | None = None) -> "StoredBlob":
+        return cls(data.shape, np.ascontiguousarray(data, np.float32).reshape(-1), diff=diff)
+
+    @property
+    def is_absent(self) -> bool:
+        return not self.shape and not self.data.size
+
+    def array(self, where: str) -> np.ndarray:
+        if self.data.size != math.prod(self.shape) or min(self.shape, default=0) < 0:
+            held = f"a blob of shape {describe(self.shape)} holds {self.data.size} values"
+            raise CaffeError(f"{where}: {held}")
+        return self.data.reshape(self.shape)
+
+    def header(self) -> Message:
+        if self.legacy:
+            return BlobProto(**dict(zip(_LEGACY_AXES, self.shape, strict=True)))
+        return BlobProto(shape={"dim": self.shape})
+
+    def chunks(self) -> list[Chunk]:
+        """A serialised BlobProto, in pieces that point into the arrays.
+
+        Protobuf would copy the values several times under the GIL, stalling the training thread.
+        """
+        diffs = [] if self.diff is None else _floats("diff", self.diff)
+        return [self.header().SerializeToString(), *_floats("data", self.data), *diffs]
+
+
+# In the place of a blob that a file leaves out, as the HDF5 form does with shared ones.
+ABSENT = StoredBlob((), np.empty(0, np.float32))
+
+
 def read_binary(path: StrPath, message: Message, kind: str) -> Message:
+    check_start(path)
+    check_size(path, Path(path).stat().st_size)
     try:
         message.ParseFromString(read_bytes(path))
     except (DecodeError, UnicodeError):
-        raise CaffeError(f"{path}: not a {kind}, or a damaged or incomplete one") from None
+        raise unreadable(path, kind) from None
     return message
 
 
+def check_start(path: StrPath) -> None:
+    """Refuse what was saved in place of a binary file, such as a web page."""
+    if cause := diagnose(read_bytes(path, 1024)):
+        raise CaffeError(f"{path}: {cause}")
+
+
+def check_size(path: StrPath, size: int) -> None:
+    if size > MAX_MESSAGE_SIZE:
+        raise CaffeError(
+            f"{path}: {size / 2**30:.1f} GB is past protobuf's limit of 2 GB for one file; "
+            "use the HDF5 form (.h5, or snapshot_format: HDF5)"
+        )
+
+
+def unreadable(path: StrPath, kind: str) -> CaffeError:
+    return CaffeError(
+        f"{path}: not a {kind}, or a damaged or incomplete one, as a truncated download would be"
+    )
+
+
 def is_legacy(blob: Message) -> bool:
+    if isinstance(blob, StoredBlob):
+        return blob.legacy
     return any(blob.HasField(axis) for axis in _LEGACY_AXES)
 
 
 def blob_shape(blob: Message) -> Shape:
+    if isinstance(blob, StoredBlob):
+        return blob.shape
     if is_legacy(blob):
         return tuple(getattr(blob, axis) for axis in _LEGACY_AXES)
     return tuple(blob.shape.dim)
@@ -40,14 +112,15 @@ def blob_fits(blob: Message, shape: Sequence[int]) -> bool:
 
 
 def blob_to_array(blob: Message, where: str) -> np.ndarray:
-    packed, shape = PackedBlob.FromString(blob.SerializeToString()), blob_shape(blob)
+    """A StoredBlob's own values, or a copy of a message's."""
+    if isinstance(blob, StoredBlob):
+        return blob.array(where)
+    packed = PackedBlob.FromString(blob.SerializeToString())
     if packed.HasField("double_data"):
         values = np.frombuffer(packed.double_data, "<f8")
     else:
         values = np.frombuffer(packed.data, "<f4")
-    if values.size != math.prod(shape) or min(shape, default=0) < 0:
-        raise CaffeError(f"{where}: a blob of shape {describe(shape)} holds {values.size} values")
-    return values.astype(np.float32).reshape(shape)
+    return StoredBlob(blob_shape(blob), values.astype(np.float32)).array(where)
 
 
 def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> Message:
@@ -68,33 +141,13 @@ def read_mean(path: StrPath) -> np.ndarray:
 
 
 def write_mean(path: StrPath, mean: np.ndarray) -> None:
-    header = BlobProto(**dict(zip(_LEGACY_AXES, (1, *mean.shape), strict=True)))
-    write_atomically(path, [header.SerializeToString(), *_floats("data", mean)])
+    write_atomically(path, StoredBlob((1, *mean.shape), mean, legacy=True).chunks())
 
 
 def blob_chunks(data: np.ndarray, diff: np.ndarray | None = None) -> list[Chunk]:
-    """A serialised BlobProto, in pieces that point into the arrays.
-
-    Protobuf would copy the values several times under the GIL, stalling the training thread.
-    """
-    header = BlobProto()
-    header.shape.SetInParent()
-    header.shape.dim.extend(data.shape)
-    diffs = [] if diff is None else _floats("diff", diff)
-    return [header.SerializeToString(), *_floats("data", data), *diffs]
-
-
-def embed(parent: Message, field: str, content: Iterable[Chunk]) -> list[Chunk]:
-    """Frame serialised content as a field of a message class. Fields join by concatenation."""
-    chunks = list(content)
-    tag = parent.DESCRIPTOR.fields_by_name[field].number << 3 | 2
-    return [_varint(tag) + _varint(sum(map(len, chunks))), *chunks]
+    return StoredBlob.of(data, diff).chunks()
 
 
 def _floats(field: str, values: np.ndarray) -> list[Chunk]:
     raw = np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8)
     return embed(BlobProto, field, [raw.data])
-
-
-def _varint(n: int) -> bytes:
-    return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + _varint(n >> 7)

@@ -1,6 +1,7 @@
 """The HDF5 forms of a caffemodel and a solverstate."""
 
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 
 from ..errors import CaffeError
 from ..files import StrPath, read_bytes, write_atomically
-from .binary import array_to_blob
-from .schema import BlobProto, Message, NetParameter, SolverState
+from .binary import array_to_blob, check_start, unreadable
+from .named import Groups, from_groups, to_groups
+from .schema import Message, SolverState
+from .stored import Weights
 
 
 def is_hdf5(path: StrPath) -> bool:
@@ -24,7 +27,11 @@ def open_hdf5(path: StrPath, mode: str = "r") -> Iterator[Any]:
     try:
         with h5py.File(path, mode) as file:
             yield file
-    except (OSError, KeyError, ValueError, TypeError, OverflowError) as error:
+    except (OSError, KeyError, ValueError, TypeError, OverflowError, RuntimeError) as error:
+        if mode == "r":
+            check_start(path)
+        if "truncated" in str(error):
+            raise unreadable(path, "whole HDF5 file") from None
         raise CaffeError(f"{path}: not the HDF5 file expected here ({error})") from None
 
 
@@ -38,22 +45,26 @@ def write_hdf5(path: StrPath, items: Iterable[tuple[str, np.ndarray | None]]) ->
     write_atomically(path, [buffer.getbuffer()])
 
 
-def read_model(path: StrPath) -> Message:
-    """Names and blobs. A blob that a layer shares with an earlier one is absent, or left empty."""
-    net, layers = NetParameter(), dict[str, Message]()
+def read_model(path: StrPath) -> Weights:
+    """Caffe stores a shared blob only under the first layer to use it."""
+    groups: Groups = defaultdict(dict)
 
     def add(name: str, item: Any) -> None:
-        owner, _, index = name.rpartition("/")
         if hasattr(item, "shape"):
-            blobs = layers[owner].blobs
-            blobs.extend([BlobProto()] * (int(np.uint8(index)) + 1 - len(blobs)))
-            blobs[int(index)].CopyFrom(array_to_blob(item[()]))
-        else:
-            layers[name] = net.layer.add(name=name)
+            owner, index = name.rsplit("/", 1)
+            groups[owner][int(np.uint8(index))] = np.asarray(item[()])
 
     with open_hdf5(path) as file:
         file["data"].visititems(add)
-    return net
+        skeleton = file["skeleton"][()].tobytes() if "skeleton" in file else b""
+    return from_groups(groups, skeleton, path)
+
+
+def write_model(path: StrPath, weights: Weights) -> None:
+    """With the skeleton, where Caffe does not look."""
+    groups, skeleton = to_groups(weights)
+    items = {f"data/{key}/{i}": array for key in groups for i, array in groups[key].items()}
+    write_hdf5(path, [("data", None), *items.items(), ("skeleton", np.frombuffer(skeleton, "u1"))])
 
 
 def read_state(path: StrPath) -> Message:

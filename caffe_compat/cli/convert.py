@@ -1,0 +1,44 @@
+"""convert a net, solver, weights or mean to another format, and verify the result"""
+
+from argparse import ArgumentParser, Namespace
+
+from ..errors import printable, render
+from .flags import add_state_flags, caffe_flag
+from .input_shapes import add_input_shape_flag
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="IN", help="a net, solver, weights or mean file, or torchvision:NAME")
+    add(
+        "target",
+        metavar="OUT",
+        help="ends in .prototxt, .json, .yaml; .py, .onnx; .caffemodel, .h5, .safetensors, .pt, "
+        ".npz; .binaryproto or .npy",
+    )
+    caffe_flag(parser, "weights", "the net's weights, or torchvision's state dict", metavar="FILE")
+    add("--deploy", action="store_true", help="an Input for the data, and a Softmax for the loss")
+    add("--fold-batchnorm", action="store_true", help="merge BatchNorm and Scale into convolutions")
+    add_input_shape_flag(parser)
+    add_state_flags(parser)
+
+
+def run(args: Namespace) -> None:
+    from ..convert import convert
+
+    result = convert(
+        args.source,
+        args.target,
+        args.weights,
+        deploy=args.deploy,
+        fold_batchnorm=args.fold_batchnorm,
+        input_shapes=dict(args.input_shape),
+        level=args.level,
+        stages=args.stage,
+    )
+    for note in result.notes:
+        print(render(note))
+    if result.difference is not None:
+        print(f"Verified against the source: largest difference {result.difference:.3g}")
+    for path in result.files:
+        print(f"Wrote {printable(str(path))}")

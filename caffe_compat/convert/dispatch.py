@@ -1,0 +1,115 @@
+"""The route from one file to another. Each imports only what it needs, as torch takes seconds."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..errors import CaffeError
+from ..files import StrPath
+from ..proto.definitions import SolverDefinition, read_definition
+from ..proto.text import write_text
+from .formats import Kind, source_kind, target_kind
+from .staging import Output
+
+
+@dataclass(frozen=True)
+class Conversion:
+    files: list[Path]  # the target, and any written beside it
+    difference: float | None  # as a share of the largest value; None if nothing was run
+    notes: list[str]  # what was dropped or assumed
+
+
+@dataclass(frozen=True)
+class Options:
+    deploy: bool = False
+    fold_batchnorm: bool = False
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    level: int = 0
+    stages: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    weights: StrPath | None
+    options: Options
+    output: Output
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.weights and self.options == Options()
+
+    def refuse(self, cause: str) -> CaffeError:
+        return CaffeError(f"cannot convert {self.source} to {self.output.target}: {cause}")
+
+
+def convert(
+    source: StrPath,
+    target: StrPath,
+    weights: StrPath | None = None,
+    *,
+    deploy: bool = False,
+    fold_batchnorm: bool = False,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    level: int = 0,
+    stages: Sequence[str] = (),
+) -> Conversion:
+    """Convert a net, solver, weights or mean file, or "torchvision:NAME", by the files' extensions.
+
+    `input_shapes` is by blob name, with "" for the first input. Unless the result agrees with the
+    source, this raises CaffeError and writes nothing.
+    """
+    shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
+    options = Options(deploy, fold_batchnorm, shapes, level, tuple(stages))
+    job = Job(str(source), weights, options, Output(Path(target)))
+    kinds = source_kind(job.source), target_kind(job.output.target)
+    job.output.spare(*filter(None, (source, weights)))
+    with job.output.staged() as path:
+        difference = _route(job, *kinds, path)
+        if path.suffix == ".py":  # users' layers are inputs too
+            modules = list(sys.modules.values())
+            job.output.spare(
+                *filter(None, (vars(each).get("__file__") for each in modules if each))
+            )
+    return Conversion(job.output.files, difference, job.notes)
+
+
+def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
+    if Kind.MEAN in (source, target):
+        if source is not target or not job.is_plain:
+            raise job.refuse("a mean goes between .binaryproto and .npy, and takes no options")
+        from .means import convert_mean
+
+        return convert_mean(Path(job.source), path)
+    if source is target is Kind.WEIGHTS and job.is_plain:
+        from .weights import convert_weights
+
+        return convert_weights(job.source, path, job.notes)
+    as_written = target is Kind.TEXT and job.is_plain
+    definition = read_definition(job.source, as_written) if source is Kind.TEXT else None
+    if isinstance(definition, SolverDefinition):
+        _spare_nets(job, definition)
+    if definition and as_written:
+        write_text(path, definition.param)
+    elif isinstance(definition, SolverDefinition):
+        if path.suffix.lower() != ".py" or job.options != Options():
+            raise job.refuse(
+                "a solver becomes text, or a .py script with optional -weights; "
+                "for anything else, convert its net"
+            )
+        from .torch_source import write_training_script
+
+        write_training_script(definition, [job.weights] if job.weights else [], path)
+    else:
+        from .models import convert_model
+
+        return convert_model(job, definition, path)
+    return None
+
+
+def _spare_nets(job: Job, solver: SolverDefinition) -> None:
+    param = solver.param
+    names = [param.net, param.train_net, *param.test_net, *param.weights]
+    job.output.spare(*filter(None, map(solver.origin.locate, names)))

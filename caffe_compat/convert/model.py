@@ -1,0 +1,69 @@
+"""A net's definition with its weights: what each step of a conversion takes and gives."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from ..errors import CaffeError
+from ..graph.net import Net
+from ..graph.outline import InputShapes, Outline, partial_outline
+from ..graph.state import is_included, merged_state
+from ..graph.weights import initialize_from, matches, misfits
+from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.schema import TEST, Message, NetParameter, NetState
+from ..proto.stored import Weights
+
+
+@dataclass(frozen=True)
+class Model:
+    definition: NetDefinition
+    weights: Weights | None
+
+    def layers(self, phase: int = TEST) -> list[LayerDefinition]:
+        state = merged_state(self.definition.param.state, NetState(phase=phase))
+        return [layer for layer in self.definition.layers if is_included(layer, state)]
+
+    def with_layers(self, layers: Iterable[LayerDefinition]) -> "Model":
+        """With copies of these layers, which are then present in every state."""
+        layers, old = list(layers), self.definition.param
+        kept = {
+            name: getattr(old, name) for name in ("name", "force_backward") if old.HasField(name)
+        }
+        param = NetParameter(layer=[layer.param for layer in layers], **kept)
+        definition = NetDefinition(param, self.definition.origin)
+        for layer in param.layer:
+            layer.ClearField("include")
+            layer.ClearField("exclude")
+        definition.layers = list(map(LayerDefinition, param.layer, (x.origin for x in layers)))
+        return Model(definition, self.weights)
+
+    def outlines(self, phase: int = TEST, given: InputShapes | None = None) -> Iterator[Outline]:
+        """The net under each guess at absent data that suits it and the weights; at least one."""
+        best = partial_outline(self.definition, NetState(phase=phase), given)
+        if not (faults := self._faults(best)):
+            yield best
+        others = [net for net in best.alternatives if not self._faults(net)]
+        if faults and not others:
+            raise CaffeError("\n".join([*faults, *best.assumptions]))
+        yield from others
+
+    def _faults(self, net: Outline) -> list[str]:
+        weights = self.weights
+        return net.faults or (misfits(matches(net, weights), weights.path) if weights else [])
+
+    def net(self, phase: int = TEST) -> Net:
+        """With its weights. It can run unless its data is absent."""
+        net = next(self.outlines(phase))
+        initialize_from(net, [self.weights] if self.weights else [])
+        return net
+
+
+def is_data_layer(param: Message) -> bool:
+    """Whether it reads or makes its tops, which an Input layer is given."""
+    return not param.bottom and param.type not in ("Input", "Parameter", "DummyData")
+
+
+def values(blob: Tensor) -> np.ndarray:
+    return blob.detach().numpy()

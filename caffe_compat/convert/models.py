@@ -1,0 +1,164 @@
+"""Converting a model: read it, deploy and fold it, write it, and run both ends."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import CaffeError
+from ..glog import log
+from ..graph.net import Net
+from ..graph.weights import net_weights
+from ..proto.definitions import LayerDefinition, NetDefinition, read_net
+from ..proto.schema import TEST, TRAIN
+from ..proto.text import write_text
+from ..proto.weights import read_weights
+from .deploy import deploy
+from .fold import fold_batchnorm
+from .formats import TORCHVISION, Kind, target_kind
+from .model import Model, is_data_layer, values
+from .recover import as_written, check_known_fields, stored_model
+from .samples import scramble
+from .verify import Run, Trial, blobs_of, trials, verify
+from .weights import check_written, write_checked
+
+if TYPE_CHECKING:
+    from .dispatch import Job
+
+_BATCHES = (1, 3)
+
+
+def convert_model(job: "Job", definition: NetDefinition | None, path: Path) -> float | None:
+    """`definition` is the source's, if that is text."""
+    with _quiet():
+        source, model, earlier = _read(job, definition)
+        options, kind = job.options, target_kind(path)
+        if options.deploy or options.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
+            source = model = deploy(model, options.input_shapes, job.notes)
+        check_known_fields(model)
+        if options.fold_batchnorm:
+            _require_weights(job, model)
+            model = fold_batchnorm(model, job.notes)
+        write = _export if kind is Kind.EXPORT else _write
+        difference = write(job, source, model, path)
+        return difference if difference is None else max(difference, earlier)
+
+
+def _read(job: "Job", definition: NetDefinition | None) -> tuple[Model, Model, float]:
+    """The model as the source has it, the same as we would write it, and their difference."""
+    if job.source.startswith(TORCHVISION):
+        from .torchvision import torchvision_model
+
+        model, difference = torchvision_model(job.source, job.weights, job.notes)
+        return model, model, difference
+    if definition:
+        state = definition.param.state
+        state.stage.extend(job.options.stages)
+        if job.options.level:
+            state.level = job.options.level
+        model = Model(definition, read_weights(job.weights) if job.weights else None)
+        return model, model, 0
+    source = stored_model(read_weights(job.source))
+    if job.weights:
+        source = Model(source.definition, read_weights(job.weights))
+    return source, source.with_layers(as_written(source.definition.layers)), 0
+
+
+def _reads_data(model: Model, phase: int = TEST) -> bool:
+    layers = [layer.param for layer in model.layers(phase)]
+    return any(map(is_data_layer, layers)) or not any(x.type == "Input" for x in layers)
+
+
+def _require_weights(job: "Job", model: Model) -> None:
+    if not model.weights and not any(layer.param.blobs for layer in model.definition.layers):
+        raise job.refuse("that needs the net's weights; give them with -weights")
+
+
+def _export(job: "Job", source: Model, model: Model, path: Path) -> float:
+    net = model.net()
+    if not model.weights and net.learnables:
+        job.notes.append("Without -weights, the weights are those that the net's fillers make")
+    run = _exported(net, path)
+    found = trials(net if model is source else source.net(), _BATCHES)
+    difference = verify(found, run, path)
+    if not all(trial.is_telling for trial in found) and net.learnables:
+        scramble(net)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            run = _exported(net, Path(scratch, path.name))
+            difference = max(difference, verify(trials(net, _BATCHES), run, path))
+    return difference
+
+
+def _exported(net: Net, path: Path) -> Run:
+    if path.suffix.lower() == ".onnx":
+        from .onnx import write_onnx
+
+        return write_onnx(net, path)
+    from .torch_source import write_torch_source
+
+    return write_torch_source(net, path)
+
+
+def _write(job: "Job", source: Model, model: Model, path: Path) -> float | None:
+    """As a net or as weights; as both, if neither existed before."""
+    both = job.options.fold_batchnorm or job.source.startswith(TORCHVISION)
+    is_text, weights = target_kind(path) is Kind.TEXT, model.weights
+    if both or not is_text:
+        _require_weights(job, model)
+        weights_path = path.with_suffix(".caffemodel") if is_text else path
+        trains = any(is_data_layer(layer.param) for layer in model.layers(TRAIN))
+        weights = net_weights(model.net(TRAIN if trains else TEST), values)
+        expected = write_checked(weights_path, weights, job.notes)
+        del weights
+        difference = check_written(weights_path, expected)
+        if not both:
+            return difference
+        weights = read_weights(weights_path)
+    net_path = path if is_text else path.with_suffix(".prototxt")
+    write_text(net_path, model.definition.param)
+    written = read_net(net_path)
+    # What the net names is found beside its source, not where it is staged.
+    origins = (layer.origin for layer in model.definition.layers)
+    written.layers = list(map(LayerDefinition, written.param.layer, origins))
+    try:
+        found = _trials(source)
+    except CaffeError as obstacle:
+        if not job.is_plain:
+            raise
+        job.notes.append(f"The net was recovered, but could not be run:\n{obstacle}")
+        return None
+    shapes = {name: array.shape for name, array in found[0].inputs.items()}
+    result = _runnable(Model(written, weights), shapes)
+    return verify(found, partial(blobs_of, result), path, every_blob=True)
+
+
+def _trials(source: Model) -> list[Trial]:
+    return trials(_runnable(source, {}), [1], every_blob=True)
+
+
+def _runnable(model: Model, shapes: dict[str, tuple[int, ...]]) -> Net:
+    """With Inputs for any data layers, and random weights if it has none."""
+    net = (deploy(model, shapes, [], may_guess=True) if _reads_data(model) else model).net()
+    if not model.weights:
+        scramble(net)
+    return net
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A conversion loads the same weights several times; let each warning through once."""
+    seen = set()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return new and record.levelno >= logging.WARNING
+
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)

@@ -1,0 +1,86 @@
+"""The net stored in a caffemodel, as its author wrote it."""
+
+import copy
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from ..errors import CaffeError
+from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.origin import Origin, Source
+from ..proto.schema import TEST, Message
+from ..proto.stored import Weights
+from .model import Model
+
+
+def stored_model(weights: Weights) -> Model:
+    """The layers that Caffe built, its Splits too, freed from the phase in which it saved them."""
+    net, layers = weights.parts()
+    net.layer.extend(param for param, _ in layers)
+    if not net.layer or not all(param.type for param in net.layer):
+        raise CaffeError(
+            f"{weights.path}: it does not hold a net of BVLC Caffe's, but weights at most; "
+            "convert their prototxt, with this file as -weights"
+        )
+    phase = Counter(param.phase for param in net.layer).most_common(1)[0][0]
+    for param in net.layer:
+        param.ClearField("blobs")
+        if param.phase == phase:
+            param.ClearField("phase")
+            if param.batch_norm_param.use_global_stats == (phase == TEST):
+                forget_global_stats(param)
+    model = Model(NetDefinition(net, Origin(Source(str(weights.path)))), weights)
+    return model.with_layers(model.definition.layers)
+
+
+def forget_global_stats(param: Message) -> None:
+    """Leave it to the phase whether a BatchNorm uses its stored statistics."""
+    if param.batch_norm_param.HasField("use_global_stats"):
+        param.batch_norm_param.ClearField("use_global_stats")
+        if not param.batch_norm_param.ByteSize():
+            param.ClearField("batch_norm_param")
+
+
+def as_written(layers: Iterable[LayerDefinition]) -> list[LayerDefinition]:
+    """Copies, without the Splits and loss weights that Caffe adds when it builds a net."""
+    written = list(_without_splits(layers))
+    for param in (layer.param for layer in written):
+        weight = int(param.type.endswith("Loss"))
+        if param.loss_weight[:1] == [weight] and not any(param.loss_weight[1:]):
+            param.ClearField("loss_weight")
+    return written
+
+
+def _without_splits(layers: Iterable[LayerDefinition]) -> Iterator[LayerDefinition]:
+    originals: dict[str, str] = {}
+    producers: dict[str, tuple[Message, int]] = {}
+    for layer in layers:
+        param = copy.deepcopy(layer.param)
+        if not _is_automatic_split(param):
+            param.bottom[:] = [originals.get(name, name) for name in param.bottom]
+            producers |= {name: (param, i) for i, name in enumerate(param.top)}
+            yield LayerDefinition(param, layer.origin)
+            continue
+        originals |= dict.fromkeys(param.top, param.bottom[0])
+        if any(param.loss_weight) and param.bottom[0] in producers:  # it took over a loss
+            producer, index = producers[param.bottom[0]]
+            producer.loss_weight.extend([0] * (len(producer.top) - len(producer.loss_weight)))
+            producer.loss_weight[index] = sum(param.loss_weight)
+
+
+def _is_automatic_split(param: Message) -> bool:
+    if param.type != "Split" or len(param.bottom) != 1:
+        return False
+    # Until 2014 the first top kept the bottom's name.
+    tops = all(top in (f"{param.name}_{i}", *param.bottom) for i, top in enumerate(param.top))
+    name = rf"(?s){re.escape(param.bottom[0])}_.*_\d+_split"
+    return tops and bool(re.fullmatch(name, param.name))
+
+
+def check_known_fields(model: Model) -> None:
+    """Text has no way to write the fields of a fork's caffemodel."""
+    for layer in model.definition.layers:
+        known = copy.deepcopy(layer.param)
+        known.DiscardUnknownFields()
+        if known.ByteSize() != layer.param.ByteSize():
+            raise layer.error("it has options from a fork of Caffe; use the published prototxt")

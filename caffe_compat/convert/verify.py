@@ -1,0 +1,144 @@
+"""Running a source and its conversion on the same random input."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ..errors import CaffeError, printable
+from ..files import StrPath
+from ..graph.net import Net
+from ..proto.binary import describe
+from .samples import DRAWS, Arrays, Draw, sample
+
+# Loads what was written and runs it. Inputs and outputs go by Caffe's blob names.
+Run = Callable[[Arrays], Arrays]
+
+TOLERANCE = 1e-4  # of a blob's largest value
+# Rounding can change a few of these layers' decisions outright, and all that follows from them.
+_DECIDING = ("ArgMax", "Threshold", "DetectionOutput", "Filter")
+_LEAST_PROBABILITY = 1e-30
+
+
+@dataclass(frozen=True)
+class _Expected:
+    values: np.ndarray
+    before: float  # the largest value among its layer's bottoms
+    is_softmax: bool
+    is_decided: bool
+
+    @property
+    def is_telling(self) -> bool:
+        """Not overflowed, saturated or constant, which a wrong conversion could be as well."""
+        values, saturated = self.values, self.is_softmax and self.before > 60
+        varies = values.size == 1 or values.min(initial=np.inf) < values.max(initial=-np.inf)
+        return bool(np.isfinite(values).all() and values.any() and varies and not saturated)
+
+    def difference(self, result: np.ndarray) -> float:
+        """As a share of the largest value, wherever the source's is finite."""
+        finite = np.isfinite(self.values)
+        ours, theirs = (each[finite].astype(np.float64) for each in (self.values, result))
+        if not ours.size:
+            return 0
+        # Large values that cancel leave their rounding in a small result.
+        errors = np.abs(ours - theirs) / (max(np.abs(ours).max(), self.before / 100) or 1)
+        if self.is_softmax:  # the logarithms give back the scores, however small the probabilities
+            logs = [np.log(np.maximum(each, _LEAST_PROBABILITY)) for each in (ours, theirs)]
+            errors = np.maximum(errors, np.abs(logs[0] - logs[1]) / max(self.before, 1))
+        errors[np.isnan(errors)] = np.inf
+        return float(
+            np.quantile(errors, 0.95, method="higher") if self.is_decided else errors.max()
+        )
+
+
+@dataclass(frozen=True)
+class Trial:
+    inputs: Arrays
+    expected: dict[str, _Expected]
+
+    @property
+    def is_telling(self) -> bool:
+        return all(blob.is_telling for blob in self.expected.values())
+
+
+def blobs_of(net: Net, inputs: Arrays) -> Arrays:
+    """The last value of every blob. With its net given, this is a Run."""
+    return {net.wiring.names[value]: array for value, array in _values(net, inputs).items()}
+
+
+@torch.no_grad()
+def _values(net: Net, inputs: Arrays) -> dict[int, np.ndarray]:
+    values = {value: torch.from_numpy(inputs[name].copy()) for name, value in net.inputs.items()}
+    net.observer = values.__setitem__
+    try:
+        net.evaluate(dict(values))
+    finally:
+        net.observer = None
+    return {value: tensor.numpy() for value, tensor in values.items()}
+
+
+def trials(net: Net, batches: Sequence[int], every_blob: bool = False) -> list[Trial]:
+    """The net's outputs at each batch size, or at its own size if it cannot take one of them."""
+    found = []
+    for batch in batches:
+        with suppress(CaffeError, RuntimeError):
+            found.append(_best_trial(net, batch, every_blob))
+    return found if len(found) == len(batches) else [*found, _best_trial(net, None, every_blob)]
+
+
+def _best_trial(net: Net, batch: int | None, every_blob: bool) -> Trial:
+    """On the first kind of input that tells something."""
+    for draw in DRAWS:
+        trial = _trial(net, batch, draw, every_blob)
+        if every_blob or trial.is_telling:
+            break
+    return trial
+
+
+def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
+    inputs = sample(net, batch, draw)
+    values, decided, expected = _values(net, inputs), set[int](), {}
+    wanted = {name: value for value, name in enumerate(net.wiring.names)}
+    wanted = wanted if every_blob else net.outputs
+    for layer, node in zip(net.sequence, net.nodes, strict=True):
+        kind = layer.param.type
+        if kind in _DECIDING or not decided.isdisjoint(node.bottoms):
+            decided.update(node.tops)
+        for top in node.tops:
+            if wanted.get(name := net.wiring.names[top]) == top:
+                before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
+                expected[name] = _Expected(values[top], before, kind == "Softmax", top in decided)
+    return Trial(inputs, expected)
+
+
+def _peak(values: np.ndarray) -> float:
+    return float(np.abs(values).max(initial=0, where=np.abs(values) < 1e38))
+
+
+def verify(found: Sequence[Trial], run: Run, path: StrPath, every_blob: bool = False) -> float:
+    """The largest difference. With `every_blob`, blobs that the result lacks are passed over."""
+    largest = 0.0
+    for trial in found:
+        for name, difference in _differences(trial, run(trial.inputs), path, every_blob):
+            if difference > TOLERANCE:
+                raise CaffeError(
+                    f'{path}: not written, as "{printable(name)}" differs from the source\'s: the '
+                    f"largest difference is {difference:.3g}, and the tolerance {TOLERANCE:g}"
+                )
+            largest = max(largest, difference)
+    return largest
+
+
+def _differences(
+    trial: Trial, results: Arrays, path: StrPath, every_blob: bool
+) -> Iterator[tuple[str, float]]:
+    for name, expected in trial.expected.items():
+        result, shape = results.get(name), expected.values.shape
+        if result is not None and result.shape == shape:
+            yield name, expected.difference(result)
+        elif result is not None or not every_blob:
+            got = "missing" if result is None else describe(result.shape)
+            cause = f'its "{printable(name)}" is {got}, and the source\'s {describe(shape)}'
+            raise CaffeError(f"{path}: not written, as {cause}")
