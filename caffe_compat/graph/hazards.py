@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from ..layers.arithmetic import Scale
 from ..layers.base import Layer
@@ -16,13 +17,15 @@ def hazards(net: Net, iter_size: int | None = None) -> Iterator[str]:
     """Describe each. `iter_size` is the solver's for a net being trained, and otherwise None."""
     yield from _overwrites(net, training=iter_size is not None)
     read = {value for node in net.nodes for value in node.bottoms}
+    owners = (each.users for each in net.learnables if each.lr_mult or net.force_backward)
+    learning = {layer for users in owners for layer, index in users if index == 0}
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         if layer.is_loss and node.tops[0] in read:
             cause = "another layer reads this loss, which makes Caffe miscount the total loss"
             yield layer.definition.describe(cause + _SUFFIX)
         if isinstance(layer, Scale) and len(node.bottoms) == 1 and (iter_size or 1) > 1:
             shape = net.shapes[node.bottoms[0]]
-            if layer.storage[0].requires_grad and set(shape[: layer.first_axis]) <= {1}:
+            if layer in learning and set(shape[: layer.first_axis]) <= {1}:
                 cause = "at batch 1 Caffe keeps only the last of iter_size passes in its gradient"
                 yield layer.definition.describe(cause + _SUFFIX)
 
@@ -31,10 +34,12 @@ def _overwrites(net: Net, training: bool) -> Iterator[str]:
     """Follow Caffe's buffers, which in-place layers overwrite and Split and Flatten share."""
     buffer: dict[int, int] = {}  # of each value
     writes: dict[int, list[Layer]] = defaultdict(list)  # to each buffer, so far
-    seen: dict[int, int] = {}  # how many of them each value includes
-    needed: dict[int, list[Layer]] = defaultdict(list)  # by these layers' backward passes
+    seen: dict[int, int] = defaultdict(int)  # how many of them each value includes
+    # By these layers' backward passes. They are kept by kind, since a writer spares all or none.
+    needed: dict[int, dict[object, list[Layer]]] = defaultdict(dict)
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         for value in node.bottoms:
+            buffer.setdefault(value, value)  # a faulty layer's top, in an outline
             for writer in writes[buffer[value]][seen[value] : seen[value] + 1]:
                 cause = f'in Caffe, "{writer.name}" overwrites its bottom and spoils its value'
                 yield layer.definition.describe(cause + _SUFFIX)
@@ -50,16 +55,16 @@ def _overwrites(net: Net, training: bool) -> Iterator[str]:
                 ):
                     cause = f"Caffe's {layer.param.type} cannot give the right result in place"
                     yield layer.definition.describe(cause + _SUFFIX)
-                spoilt = [r for r in needed[buffer[top]] if training and not _spares(layer, r)]
-                for reader in spoilt:
-                    needed[buffer[top]].remove(reader)
+                readers = needed[buffer[top]]
+                spoilt = [k for k in readers if training and not _spares(layer, readers[k][0])]
+                for reader in chain.from_iterable(map(readers.pop, spoilt)):
                     cause = f'in Caffe it overwrites what "{reader.name}" needs for its gradient'
                     yield layer.definition.describe(cause + _SUFFIX)
                 writes[buffer[top]].append(layer)
             seen[top] = len(writes[buffer[top]])
         values = {"bottom": node.bottoms, "top": node.tops, "both": node.bottoms + node.tops}
         for each in {buffer[value] for value in values.get(layer.caffe_backward_reads or "", ())}:
-            needed[each].append(layer)
+            needed[each].setdefault((type(layer), layer.caffe_backward_reads), []).append(layer)
 
 
 def _spares(writer: Layer, reader: Layer) -> bool:

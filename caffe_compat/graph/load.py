@@ -10,7 +10,9 @@ from ..proto.definitions import read_net
 from ..proto.schema import TEST, TRAIN, NetState
 from ..rng.stream import RandomStream
 from .hazards import hazards
+from .memory import require_memory
 from .net import Net
+from .options import ignored_options
 from .state import merged_state
 from .weights import initialize_from
 
@@ -22,13 +24,17 @@ def load_net(
     level: int = 0,
     stages: Sequence[str] = (),
     stream: RandomStream | None = None,
+    keeps_tops: bool = False,
 ) -> Net:
+    """`keeps_tops` says that every blob will be kept after a pass, as pycaffe keeps them."""
     definition = read_net(prototxt)
     state = merged_state(definition.param.state, NetState(phase=phase, level=level, stage=stages))
     net = Net(definition, state, stream or RandomStream())
+    require_memory([net], keeps_tops=keeps_tops)
     initialize_from(net, weights)
-    for hazard in hazards(net, iter_size=1 if state.phase == TRAIN else None):
-        log.warning(hazard)
+    iter_size = 1 if state.phase == TRAIN else None
+    for warning in *ignored_options(net.wiring.layers), *hazards(net, iter_size):
+        log.warning(warning)
     return net
 
 

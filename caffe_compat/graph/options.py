@@ -1,6 +1,6 @@
 """Blocks of options, such as `pooling_param`, written in a layer whose type does not read them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import CAFFE_LAYER_TYPES, LayerParameter
@@ -39,3 +39,9 @@ def stray_blocks(layer: LayerDefinition) -> Iterator[tuple[str, str]]:
         if block in _BLOCKS.values() and block not in _READ[kind] and options.ListFields():
             fix = f"it reads {_READ[kind][0]}" if _READ[kind] else "it has no options"
             yield block, f"{kind} ignores {block}: {fix}"
+
+
+def ignored_options(layers: Iterable[LayerDefinition]) -> Iterator[str]:
+    for layer in layers:
+        for block, sentence in stray_blocks(layer):
+            yield layer.describe(sentence, block)

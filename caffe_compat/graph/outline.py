@@ -4,19 +4,25 @@ import copy
 from collections.abc import Mapping
 from functools import cached_property
 
-from ..errors import CaffeError
+from ..errors import CaffeError, excerpt
 from ..layers.base import Layer
+from ..layers.custom import Custom
+from ..layers.python import Python
 from ..layers.sources import Input, Source
 from ..proto.binary import Shape
 from ..proto.definitions import NetDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import Message
+from ..proto.schema import CAFFE_LAYER_TYPES, Message
 from ..rng.stream import RandomStream
 from .net import Net
+from .provenance import with_stray_blocks
+from .slips import layer_faults
 from .stand_in import GUESSES, StandIn, absent_files
 from .state import merged_state
 
 InputShapes = Mapping[str, Shape]  # by top; "" is the first top of the first layer without bottoms
+
+_PROBES = (2, 768, 1, 1), (3, 1536, 1, 1, 1)  # with channels that the usual groups divide
 
 
 class Outline(Net):
@@ -28,8 +34,8 @@ class Outline(Net):
         self, definition: NetDefinition, state: Message, given: InputShapes, guess: int = 0
     ) -> None:
         self._recipe, self._guess = (definition, state, given), guess
-        # The fault of each layer whose bottoms' shapes were known, or "".
-        self._outcomes: dict[int, str] = {}
+        self._refusals: dict[int, str] = {}  # in the own words of each layer that was tried, or ""
+        self._layer_of: dict[str, int] = {}  # each fault that came of one
         super().__init__(definition, state, RandomStream(0))
         stand_ins = [layer for layer in self.sequence if isinstance(layer, StandIn)]
         self.guessed = any(layer.guessed for layer in stand_ins)
@@ -44,13 +50,20 @@ class Outline(Net):
     @cached_property
     def doubts(self) -> list[str]:
         """Those of its faults that may come only from a wrong guess."""
-        return [
-            fault
-            for index, fault in self._outcomes.items()
-            if fault
-            and self.guessed
-            and {x._outcomes[index] for x in self.alternatives if index in x._outcomes} != {fault}
-        ]
+        faults = self._layer_of.items() if self.guessed else ()
+        return [fault for fault, i in faults if i in self._refusals and not self._is_certain(i)]
+
+    def _is_certain(self, index: int) -> bool:
+        others = [net for net in self.alternatives if index in net._refusals]
+        said = {net._refusals[index] for net in others}
+        if said == {self._refusals[index]}:
+            return True
+        layer, bottoms = self.wiring.layers[index], self.wiring.bottoms[index]
+        if not others or "" in said or layer.param.type not in ("Concat", "Eltwise"):
+            return False
+        # Branches that follow the data's size on the same axes, and yet never agree.
+        sizes = (zip(*(x.shapes[v] for x in (self, *others)), strict=False) for v in bottoms)
+        return len({tuple(len(set(axis)) > 1 for axis in each) for each in sizes}) == 1
 
     def rests_on_guess(self, layer: Layer) -> bool:
         """Whether the shapes of a layer's blobs would be different for other data."""
@@ -73,9 +86,27 @@ class Outline(Net):
     def _shape_layer(self, index: int, phase: int) -> list[Shape]:
         known = self.unknown.isdisjoint(self.wiring.bottoms[index])
         earlier, shapes = len(self.faults), super()._shape_layer(index, phase)
-        if known:
-            self._outcomes[index] = "".join(self.faults[earlier:])
+        if not known:
+            self.faults += self._option_faults(index, phase)
+        self._layer_of |= dict.fromkeys(self.faults[earlier:], index)
         return shapes
+
+    def _option_faults(self, index: int, phase: int) -> list[str]:
+        """Of a layer whose bottom's shape a fault hides: what it says to quite different ones."""
+        definition, said = self.wiring.layers[index], set()
+        stock = definition.param.type in CAFFE_LAYER_TYPES and definition.param.type != "Python"
+        if not stock or len(definition.param.bottom) != 1 or any(layer_faults(definition)):
+            return []
+        for shape in _PROBES:
+            try:
+                self._new_layer(index, phase).setup(shape)
+                return []
+            except CaffeError as fault:
+                said.add(str(fault))
+        if len(said) > 1:
+            return []
+        (self._refusals[index],) = said
+        return [with_stray_blocks(self._refusals[index], definition)]
 
     def _new_layer(self, index: int, phase: int) -> Layer:
         layer = super()._new_layer(index, phase)
@@ -87,6 +118,22 @@ class Outline(Net):
         elif given or absent_files(layer):
             return StandIn(layer, given, self._guess)
         return layer
+
+    def _append(self, layer: Layer, bottoms: tuple[int, ...], tops: tuple[int, ...]) -> list[Shape]:
+        index, is_users = layer.context.index, isinstance(layer, Python | Custom)
+        self._refusals[index] = ""
+        try:
+            return super()._append(layer, bottoms, tops)
+        except CaffeError as error:
+            fault = error
+        except Exception as error:
+            if not is_users:
+                raise
+            fault = layer.error(f"its code raised {excerpt(repr(error), 200)}", "python_param")
+        if is_users and tops and not bottoms:  # it may well want its data
+            return self._append(StandIn(layer, {}, self._guess, str(fault)), bottoms, tops)
+        self._refusals[index] = str(fault)
+        raise fault
 
 
 def _reshape_inputs(layer: Source, given: InputShapes) -> None:
@@ -109,7 +156,7 @@ def partial_outline(
     recipe = definition, merged_state(definition.param.state, state), input_shapes or {}
     best = Outline(*recipe)
     for guess in range(1, len(GUESSES)) if best.guessed else ():
-        if not any(best._outcomes.values()):
+        if not best._layer_of:
             break
         best = max(best, Outline(*recipe, guess), key=lambda net: len(net.sequence))
     return best

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..proto.binary import Shape, describe
+from ..proto.definitions import LayerDefinition
 from .options import stray_blocks
 from .slips import cited
 from .wiring import Wiring
@@ -13,12 +14,17 @@ _MOST_CITED = 4
 def explained(fault: str, wiring: Wiring, shapes: Sequence[Shape], index: int) -> str:
     """A fault in setting up a layer, followed by its likely causes."""
     bottoms, cause = wiring.bottoms[index], fault.rpartition('": ')[2]
-    notes = [note for _, note in stray_blocks(wiring.layers[index])]
+    notes = [with_stray_blocks(fault, wiring.layers[index])]
     if any(word in cause for word in ("bottom", *(describe(shapes[v]) for v in bottoms))):
         first_of_shape = {shapes[value]: value for value in reversed(bottoms)}
         shown = sorted(first_of_shape.values(), key=bottoms.index)[:_MOST_CITED]
         notes += [_source(value, wiring, shapes) for value in shown]
-    return ". ".join([fault.removesuffix("."), *notes]) if notes else fault
+    return ". ".join(notes)
+
+
+def with_stray_blocks(fault: str, layer: LayerDefinition) -> str:
+    """An option that seems to be missing may have been written in another type's block."""
+    return ". ".join([fault, *(sentence for _, sentence in stray_blocks(layer))])
 
 
 def _source(value: int, wiring: Wiring, shapes: Sequence[Shape]) -> str:

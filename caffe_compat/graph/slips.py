@@ -47,7 +47,10 @@ def name_faults(
             if name not in producers and name not in missing:
                 missing.add(name)
                 hint = _whereabouts(name, layers[i + 1 :], left_out, state)
-                hint = hint or suggestion(name, reversed(producers)) or _latest(layers[:i])
+                hint = hint or suggestion(name, reversed(producers))
+                if not hint and j == 1 and (is_loss(layer) or param.type == "Accuracy"):
+                    hint = f'; give the data layer a second top, "{name}"'
+                hint = hint or _latest(layers[:i])
                 cause = f'no earlier layer produces bottom "{name}"{hint}'
                 yield layer.describe(cause, ("bottom", j))
         readers.update(param.bottom)

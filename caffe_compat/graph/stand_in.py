@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ..data.transform import Transform
 from ..layers.base import Layer
-from ..layers.fed import Reading
+from ..layers.fed import Reading, Transformed
 from ..layers.sources import Source
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
+from ..proto.schema import Message
+from ..proto.upgrade_v0 import TRANSFORM_FIELDS
 
 # What to try for records of unknown shape, likeliest first. No two are of one size, so that a
 # fault that reads the same for two of them does not come from the guess.
@@ -20,12 +22,14 @@ GUESSES: list[Shape] = [
     (1, 28, 28),
     (3, 227, 227),
     (3, 299, 299),
-    (3, 512, 512),
+    (3, 513, 513),
+    (3, 640, 640),
     (1, 768, 768),
     (2, 64, 64),
     (4, 96, 96),
     (6, 128, 128),
 ]
+_MEAN_FILE = "transform_param", "mean_file"
 
 
 class _Standard(NamedTuple):
@@ -46,49 +50,60 @@ def absent_files(layer: Layer) -> list[tuple[str, str]]:
     """The block and field of each file that a data layer names, and that is not there."""
     if not isinstance(layer, Reading):
         return []
-    fields = (layer.options_name, "source"), ("transform_param", "mean_file")
+    fields = (layer.options_name, "source"), _MEAN_FILE
     names = {(block, f): getattr(getattr(layer.param, block), f, "") for block, f in fields}
     return [key for key, name in names.items() if name and not layer.definition.origin.locate(name)]
 
 
 class StandIn(Source):
-    """Takes the place of a layer without bottoms. `given` has any tops' shapes that are known."""
+    """Takes the place of a layer without bottoms. `given` has any tops' shapes that are known.
 
-    def __init__(self, real: Layer, given: dict[str, Shape], guess: int) -> None:
+    `failure` is why the real layer could not be set up, if not for a file that is absent.
+    """
+
+    def __init__(self, real: Layer, given: dict[str, Shape], guess: int, failure: str = "") -> None:
         super().__init__(real.definition, real.context)
         self.given, self.guess, self.absent = given, guess, absent_files(real)
-        self.block = real.options_name if isinstance(real, Reading) else ""
-        self.options = getattr(self.param, self.block, None)
+        self.reasons = [failure] if failure else [self._not_found(*key) for key in self.absent]
+        self.options: Message = None
+        if isinstance(real, Reading):
+            Reading.setup(real)
+            self.options = real.options
+            if not guess and isinstance(real, Transformed):
+                real.warn_of_unused(TRANSFORM_FIELDS)
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
         self.basis = ""  # from what its first top's shape is known
+        if self.absent == [_MEAN_FILE] and isinstance(real, Transformed) and not given:
+            reader = type(real)(self._without_mean(), self.context)
+            reader.setup()
+            self.given = dict(zip(self.param.top, reader.shapes, strict=True))
+            self.records, self.basis = reader.feed.source.size, ", from its records"
 
     def setup(self, *shapes: Shape) -> None:
         first, *others = self.param.top
-        batch = self.options.batch_size if self.options else self.given.get(first, (1,))[0]
-        if not batch:
-            raise self.error("batch_size must be positive", self.block, "batch_size")
         shape = self.given.get(first) or self._record_shape()
-        self.shapes = [(batch, *shape) if self.options and len(shape) == 3 else shape]
-        label = self.shapes[0][:1]
-        if self.param.type in ("HDF5Data", "Python") and set(others) - set(self.given):
+        if len(shape) == 3 and (self.options or first not in self.given):
+            shape = (self.options.batch_size if self.options else 1, *shape)
+        label = shape[:1]
+        labelled = self.options and self.param.type != "HDF5Data"
+        if not labelled and set(others) - set(self.given):
             self.guessed = True
-            label = [label, (*label, 1), self.shapes[0]][self.guess % 3]
-        self.shapes += [self.given.get(name, label) for name in others]
+            label = [label, (*label, 1, *shape[2:]), shape][self.guess % 3]
+        self.shapes = [shape, *(self.given.get(name, label) for name in others)]
 
     def assumptions(self) -> list[str]:
-        """A line for each file that was done without."""
-        lines = []
-        for block, field in self.absent:
-            cause = f'"{getattr(getattr(self.param, block), field)}" was not found'
-            if not lines:
-                cause += f', so "{self.param.top[0]}" is taken to be {describe(self.shapes[0])}'
-                cause += " by a guess; --input-shape sets it" if self.guessed else self.basis
-            lines.append(self.definition.describe(cause, block, field))
-        return lines
+        """A line for each thing that was done without."""
+        basis = " by a guess; --input-shape sets it" if self.guessed else self.basis
+        taken = f', so "{self.param.top[0]}" is taken to be {describe(self.shapes[0])}{basis}'
+        return [reason + taken * (i == 0) for i, reason in enumerate(self.reasons)]
+
+    def _not_found(self, block: str, field: str) -> str:
+        name = getattr(getattr(self.param, block), field)
+        return self.definition.describe(f'"{name}" was not found', block, field)
 
     def _record_shape(self) -> Shape:
-        transform = self._transform()
+        transform = Transform(self._without_mean())
         channels, sides, likely = self._known(transform)
         sides = sides or ((transform.crop,) * 2 if transform.crop else None)
         guess = [likely, *GUESSES][self.guess] if likely else GUESSES[self.guess]
@@ -99,12 +114,12 @@ class StandIn(Source):
         except ValueError as cause:
             raise self.error(f"an image will not do: {cause}", "transform_param") from None
 
-    def _transform(self) -> Transform:
+    def _without_mean(self) -> LayerDefinition:
+        """Its definition, less a mean file that is absent."""
         param = copy.deepcopy(self.param)
-        absent = ("transform_param", "mean_file") in self.absent
-        if absent and not param.transform_param.mean_value:
+        if _MEAN_FILE in self.absent and not param.transform_param.mean_value:
             param.transform_param.ClearField("mean_file")
-        return Transform(LayerDefinition(param, self.definition.origin))
+        return LayerDefinition(param, self.definition.origin)
 
     def _known(self, transform: Transform) -> tuple[int, Shape | None, Shape | None]:
         """A record's channels and sides, as far as they are certain, and its likeliest shape."""

@@ -5,19 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from ..files import StrPath
 from ..layers.base import Layer
 from ..layers.normalization import BatchNorm
-from ..proto.binary import blob_to_array
-from ..proto.schema import Message
+from ..proto.binary import StoredBlob
 
 
-def zero_factors(matches: Mapping[Layer, Sequence[Message]], path: StrPath) -> Iterator[str]:
+def zero_factors(matches: Mapping[Layer, Sequence[StoredBlob]], path: StrPath) -> Iterator[str]:
     """One warning for all the layers whose stored sums are not zero, while their factor is."""
     spoilt = [
         layer
         for layer, blobs in matches.items()
         if isinstance(layer, BatchNorm)
         and len(blobs) == len(layer.blob_specs) == 3
-        and not blob_to_array(blobs[2], str(path)).any()
-        and any(blob_to_array(blob, str(path)).any() for blob in blobs[:2])
+        and not blobs[2].data.any()
+        and any(blob.data.any() for blob in blobs[:2])
     ]
     if spoilt:
         others = f" (and that of {len(spoilt) - 1} more BatchNorm layers)" * (len(spoilt) > 1)

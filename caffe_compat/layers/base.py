@@ -17,6 +17,7 @@ from ..proto.schema import TRAIN, FillerParameter, Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .fillers import check_filler, fill
+from .meta import Shortcuts
 
 MAX_BLOB_SIZE = 2**31 - 1  # as in Caffe
 MANY = 2**31
@@ -87,9 +88,9 @@ class Layer(nn.Module):
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
         own = [*self.named_parameters(remove_duplicate=False), *self.named_buffers()]
-        stand_ins = {name: tensor.to("meta") for name, tensor in own}
+        stand_ins = {name: tensor.to("meta") for name, tensor in own if not tensor.is_meta}
         bottoms = tuple(torch.empty(shape, device="meta") for shape in shapes)
-        with torch.no_grad():
+        with torch.no_grad(), Shortcuts():
             tops = torch.func.functional_call(self, stand_ins, bottoms, tie_weights=False)
         return [tuple(top.shape) for top in as_tuple(tops)]
 

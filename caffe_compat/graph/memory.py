@@ -1,0 +1,111 @@
+"""Refusing, before anything is allocated, a net that cannot fit in this machine's memory.
+
+The need is a lower bound, and the room an upper one, so that nothing that would fit is refused.
+"""
+
+import os
+import re
+import resource
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from math import prod
+from pathlib import Path
+
+import torch
+
+from ..layers.base import Layer
+from ..layers.fed import Reading
+from ..layers.sources import Buffered
+from ..proto.binary import describe
+from .net import Net
+
+FLOAT_BYTES = 4
+_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_VIEWS = "Crop", "Dropout", "Flatten", "Permute", "Reshape", "Slice", "Split"
+
+
+def require_memory(
+    nets: Sequence[Net], history_slots: int | None = None, keeps_tops: bool = False
+) -> None:
+    """With `history_slots`, the first net is to be trained. pycaffe `keeps_tops` in view."""
+    room, trained = machine_memory(), None if history_slots is None else nets[0]
+    # Every layer is filled on the host, before it shares its blobs or moves to a device.
+    filled = FLOAT_BYTES * sum(stored_values(net) for net in nets)
+    copies = 1 if history_slots is None else 2 + history_slots
+    weights = FLOAT_BYTES * copies * learnable_values(nets[0])
+    tops = {net: FLOAT_BYTES * _peak_values(net, net is trained, keeps_tops) for net in nets}
+    net = max(tops, key=tops.__getitem__)
+    running = weights + tops[net]
+    need = filled if running <= room or torch.accelerator.is_available() else max(filled, running)
+    if need <= room:
+        return
+    cause = f"the net needs at least {in_units(need)} of memory, and has {in_units(room)}"
+    if max(filled, weights) > tops[net] or need == filled:
+        blobs = ((x, spec.shape) for each in nets for x in each.sequence for spec in x.blob_specs)
+        layer, shape = max(blobs, key=lambda blob: prod(blob[1]))
+        raise layer.error(f"{cause}. Its largest weights, {describe(shape)}, are this layer's")
+    value = max(range(len(net.shapes)), key=lambda v: prod(net.shapes[v]))
+    largest = f'"{net.wiring.names[value]}", {describe(net.shapes[value])}'
+    source = net.sequence[0]
+    field = (source.options_name, "batch_size") if isinstance(source, Reading) else ()
+    remedy = "Use a smaller batch" + ", and make up for it with iter_size" * (net is trained)
+    raise source.error(f"{cause}. Its largest top is {largest}. {remedy}", *field)
+
+
+def stored_values(net: Net) -> int:
+    """As in a caffemodel, where each layer has its own copy of what it shares."""
+    return sum(prod(spec.shape) for layer in net.sequence for spec in layer.blob_specs)
+
+
+def learnable_values(net: Net) -> int:
+    return sum(learnable.blob.numel() for learnable in net.learnables)
+
+
+def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
+    """The most that a forward pass holds at once, if every layer that could work in place did."""
+    keeping: Collection[Layer] = _keeping_for_backward(net) if training else ()
+    buffer: dict[int, int] = {}  # of each value
+    holders: Counter[int] = Counter()
+    held = peak = sum(prod(s) for x in net.sequence if isinstance(x, Buffered) for s in x.shapes)
+    for layer, node in zip(net.sequence, net.nodes, strict=True):
+        first = buffer[node.bottoms[0]] if node.bottoms else None
+        alone = layer.param.top == layer.param.bottom if keeps_tops else holders[first] == 1
+        reuses = layer.param.type in _VIEWS or (layer.caffe_runs_in_place and alone)
+        for top in node.tops:
+            buffer[top] = first if reuses and first is not None else top
+            held += prod(net.shapes[top]) * (buffer[top] == top)
+            holders[buffer[top]] += 1
+        peak = max(peak, held)
+        for value in () if keeps_tops or layer in keeping else node.bottoms:
+            holders[buffer[value]] -= 1
+            held -= prod(net.shapes[buffer[value]]) * (not holders[buffer[value]])
+    return peak
+
+
+def _keeping_for_backward(net: Net) -> set[Layer]:
+    learning = {layer for each in net.learnables if each.lr_mult for layer, _ in each.users}
+    differentiated, keeping = set[int](), set[Layer]()
+    for layer, node in zip(net.sequence, net.nodes, strict=True):
+        if layer in learning or not differentiated.isdisjoint(node.bottoms):
+            differentiated.update(set(node.tops) - net.blocked)
+            if layer.caffe_backward_reads and (layer in learning or not layer.blob_specs):
+                keeping.add(layer)
+    return keeping
+
+
+def machine_memory() -> int:
+    """What this process could have at most: memory and swap, within any limit set on it."""
+    sizes, swap = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")], 0
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            sizes.append(int(Path(path).read_text()))
+    with suppress(OSError):
+        swaps = re.findall(r"SwapTotal: *(\d+) kB", Path("/proc/meminfo").read_text())
+        swap = 1024 * sum(map(int, swaps))
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return min([min(sizes) + swap, *(x for x in limits if x != resource.RLIM_INFINITY)])
+
+
+def in_units(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:.3g} MB"
