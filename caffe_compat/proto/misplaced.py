@@ -8,13 +8,14 @@ from ..errors import excerpt
 from .extensions import field_named, fields_of
 from .forks import fork_of
 from .origin import suggestion
-from .schema import LayerParameter, repeats
+from .schema import LayerParameter, NetParameter, SolverParameter, repeats
 from .syntax.braces import missing_brace
 from .syntax.tree import Block, Fault, Field, Word
 
 # The blocks around a field, outermost first, each with the descriptor of its message.
 Place = tuple[tuple[Any, Block], ...]
 
+_NOUNS = {"NetParameter": "the net", "SolverParameter": "the solver", "LayerParameter": "the layer"}
 _OLD_FORM = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 
 
@@ -74,25 +75,27 @@ def _home(name: str, place: Place) -> str:
 
     for kind, block in reversed(place):
         if name in fields_of(kind):
-            return f"; it belongs {_level(kind)}, outside this block"
+            return f"; it belongs in {_NOUNS.get(kind.name, kind.name)}, outside this block"
         if ways := list(_blocks_with(name, kind)):
             written = {field.name for field in block.fields}
             best = max(ways, key=lambda way: (way[0] in written, likeness(way), -len(way)))
             sure = best[0] in written or block is place[-1][1]
             nested = "".join(f"{step} {{ " for step in best) + " ".join("}" * len(best))
             return f"; it {'belongs in' if sure else 'is a field of'} {nested}"
-    return ""
+    return _other_file(name, place[0][0])
+
+
+def _other_file(name: str, root: Any) -> str:
+    net, solver = NetParameter.DESCRIPTOR, SolverParameter.DESCRIPTOR
+    if root is solver and (name in fields_of(net) or any(_blocks_with(name, net))):
+        return "; it belongs in the net"
+    return "; it belongs in the solver" if root is net and name in fields_of(solver) else ""
 
 
 def _layer_type(place: Place) -> str:
     fields = (field for _, block in place[1:] for field in block.fields if field.name == "type")
     words = (value for field in fields for value in field.values if isinstance(value, Word))
     return next((word.text[:50].lower() for word in words), "")
-
-
-def _level(kind: Any) -> str:
-    top = kind.name in ("NetParameter", "SolverParameter")
-    return "at the top level" if top else f"in {kind.name}"
 
 
 def _blocks_with(name: str, kind: Any) -> Iterator[tuple[str, ...]]:

@@ -8,7 +8,7 @@ from .forks import fork_of
 from .origin import suggestion
 from .schema import CAFFE_LAYER_TYPES
 from .syntax.prototxt import stranger
-from .syntax.strings import NOT_UTF8, PATH_FIELDS, mask_other_encodings
+from .syntax.strings import CURLY_QUOTES, PATH_FIELDS
 from .syntax.tree import Fault, Word
 
 NULLS = ("", "~", "null", "Null", "NULL")
@@ -16,6 +16,7 @@ NULLS = ("", "~", "null", "Null", "NULL")
 _TRUTH = dict.fromkeys(("true", "True", "t", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "False", "f", "0"), False)
 _YAML_TRUTH = _TRUTH | {"yes": True, "on": True, "no": False, "off": False}
+_UNDECODED = re.compile("[\ud800-\udfff]")
 _INTEGER = re.compile(r"[-+]?(?:(0[xX][0-9a-fA-F]{1,30})|(0[0-7]{1,30})|0|[1-9][0-9]{0,30})")
 _FLOAT = re.compile(
     r"([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)?)f?|[-+]?\.?(?:inf|infinity|nan)",
@@ -42,8 +43,8 @@ def value_of(word: Word, field: Any, strict: bool) -> Any:
 
 def _string(word: Word, field: Any, strict: bool) -> str:
     text = word.text
-    if not text.isascii() and mask_other_encodings(text) != text:
-        raise Fault(word.line, NOT_UTF8)
+    if _UNDECODED.search(text):
+        raise Fault(word.line, "this string is not UTF-8; save the file as UTF-8")
     if word.quoted:
         return text
     if strict:
@@ -53,7 +54,7 @@ def _string(word: Word, field: Any, strict: bool) -> str:
         raise ValueError(f'needs quotes; write {field.name}: "{excerpt(text)}"')
     if text in NULLS and field.name in PATH_FIELDS:
         raise ValueError("has no value; remove the line, or give a path")
-    if text[0] in "\u2018\u201c":
+    if text.startswith(CURLY_QUOTES):
         raise ValueError("is in curly quotes")
     return text
 

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -31,6 +32,31 @@ def test_log_dir_gets_a_copy_of_the_log():
     log = run(f"train -solver {write_solver('max_iter: 1')} --log_dir=logs -alsologtostderr")
     (file,) = Path("logs").iterdir()
     assert [line.partition("] ")[2] for line in file.read_text().splitlines()] == log
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "caffe_compat", "--help"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (MemoryError(), "out of memory. Halve batch_size"),
+        (RuntimeError("can't allocate memory: you tried to allocate 800 bytes."), "for another 800 bytes."),
+        (RuntimeError("CUDA out of memory. Tried to allocate 2.50 GiB. GPU 0 has a total capacity of 8 GiB of which 1.06 GiB is free."), "for another 2.50 GiB, with 1.06 GiB free."),
+    ],
+)  # fmt: skip
+def test_out_of_memory(error, said, monkeypatch):
+    def exhaust(args):
+        raise error
+
+    monkeypatch.setattr("caffe_compat.cli.init.run", exhaust)
+    assert said in refusal("init project")
 
 
 def test_help_does_not_import_torch():

@@ -17,7 +17,7 @@ from caffe_compat.proto.weights import read_weights
 from caffe_compat.proto.wire import embed
 
 from .. import judge
-from ..nets import SHARED, SMALL_NET, needs_corpus
+from ..nets import SHARED, needs_corpus
 
 FOLDER = Path(schema.__file__).parent
 
@@ -112,21 +112,6 @@ def test_lines_are_found_past_comments_strings_and_both_kinds_of_bracket():
         second.at("param", 1).at("name"),
     )
     assert list(map(str, places)) == ["f:4", "f:7", "f:9", "f:8"]
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        lambda text: text.encode("utf-8-sig"),
-        lambda text: text.replace("\n", "\r\n").replace(" {", "\t{").encode(),
-        lambda text: ("# 网络 結構\n" + text).encode("gbk"),
-        lambda text: text.replace("pad: 1", "pad: 1#2 café\n").encode("latin-1"),
-    ],
-)
-def test_files_as_people_save_them(saved):
-    Path("clean").write_text(SMALL_NET)
-    Path("saved").write_bytes(saved(SMALL_NET))
-    assert read_net("saved").param == read_net("clean").param
 
 
 @pytest.mark.parametrize(

@@ -58,12 +58,13 @@ def _is_null(node: Node) -> bool:
 def _fault(error: json.JSONDecodeError) -> Fault:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     line, previous_line = error.lineno, before.count("\n") + 1
+    if "\n" not in rest.rstrip() and "}" not in rest and not error.msg.startswith("Extra"):
+        cause = 'the file ends early: it was cut short, or lacks a "}" or "]"'
+        return Fault(line if rest.strip() else previous_line, cause)
     if "escape" in error.msg:
         return Fault(line, BAD_ESCAPE)
     if error.msg.startswith(("Unterminated", "Invalid control")):
         return Fault(line, "a closing quote is missing, or the string holds a tab")
-    if not rest.strip():
-        return Fault(previous_line, 'the file ends early: it was cut short, or lacks a "}" or "]"')
     if rest.startswith(("/", "#")):
         return Fault(line, "JSON has no comments; YAML and prototxt do")
     if "trailing comma" in error.msg or (before.endswith(",") and rest[0] in "}]"):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ...errors import excerpt
 from .braces import surplus_brace
-from .strings import BAD_ESCAPE, quote, unquote
+from .strings import BAD_ESCAPE, CURLY_QUOTES, quote, unquote
 from .tree import Block, Document, EnumName, Fault, Field, Plain, Word, check_depth
 
 _STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
@@ -17,7 +17,7 @@ _QUOTES = ('"', "'")
 
 # When a line does not parse, these explain it better than the token at which parsing stopped.
 _STRANGERS = {
-    "[\u2018\u2019\u201c-\u201e]": 'these are curly quotes; type straight ones (")',
+    "|".join(CURLY_QUOTES): 'these are curly quotes; type straight ones (")',
     "[\uff01-\uff5e]": "this line has full-width punctuation; type it in ASCII",
     r"//|/\*|^%": "a comment starts with #",
     "^=$": 'write ":" in place of "="',
@@ -112,7 +112,7 @@ class _Parser:
                 parts.append(self.string(field))
             return Word(line, "".join(parts), quoted=True)
         word = self.take()
-        if not word or word in _MARKS or self.token == ":":  # the last is the next field's name
+        if not word or word in _MARKS or self.token in (":", "{"):  # or it is the next name
             raise self.fault(line, f'{excerpt(field.name)} needs a value or "{{" after its ":"')
         return Word(line, word)
 
@@ -148,8 +148,6 @@ class _Parser:
 
     def no_colon(self, field: Field) -> str:
         name = excerpt(field.name)
-        if not self.token:
-            return f"the file ends after {name}; was it cut short?"
         if self.line > field.line or (self.take() and self.token == ":"):
             return f'"{{" is missing after {name}, or "#" before it'
         return f'":" is missing after {name}, or "#" before it'
@@ -159,4 +157,6 @@ class _Parser:
         words = [token for token in tokens if token[0] not in "\"'#"]
         if tokens[-1].startswith(_QUOTES) and not _STRING.fullmatch(tokens[-1]):
             cause = "a quote is missing: a string opens and closes on one line"
+        if not self.token and not self.text.endswith("\n"):
+            cause += "; or was the file cut short?"
         return Fault(line, stranger(words) or cause)

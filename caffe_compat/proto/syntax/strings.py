@@ -8,14 +8,13 @@ PATH_FIELDS = frozenset(
         *("source", "root_folder", "mean_file", "meanfile", "file_name"),
     }
 )
-NOT_UTF8 = "this string is not UTF-8; save the file as UTF-8"
+CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d", "\u201e")
 BAD_ESCAPE = "a backslash in quotes starts an escape; write / or \\\\ in its place"
 
 _LETTERS = dict(zip("abfnrtv\\?'\"", "\a\b\f\n\r\t\v\\?'\"", strict=True))
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{1,2}|u\w{4}|U\w{8}|.?)")
 # No program escapes a printable character by number: this is a folder, as in "runs\10" or "a\x64".
 _NUMBERED_FOLDER = re.compile(r"(?<!\\)\\(?!0[0-3][0-7]|177|[23][0-7]{2})x?[0-7]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _QUOTED = {code: f"\\{code:03o}" for code in (*range(32), 127)}
 _QUOTED |= {ord(_LETTERS[letter]): f"\\{letter}" for letter in 'nrt\\"'}
@@ -43,11 +42,6 @@ def unquote(body: str, field: str) -> str:
 
 def forward_slashes(path: str) -> str:
     return path.translate(_UNESCAPED)
-
-
-def mask_other_encodings(text: str) -> str:
-    """The text with U+FFFD for each byte that was not UTF-8."""
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def _unescape(body: str) -> bytes:

@@ -6,8 +6,9 @@ from typing import Any
 import yaml
 
 from ...errors import excerpt
-from .strings import BAD_ESCAPE, NOT_UTF8, mask_other_encodings
+from .strings import BAD_ESCAPE, CURLY_QUOTES
 from .tree import (
+    MAX_DEPTH,
     Block,
     Document,
     EnumName,
@@ -28,11 +29,15 @@ _TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "map", "seq")),
 }
+# What comments in another encoding decode to, and YAML would refuse or take for a line's end.
+_OTHER_ENCODINGS = re.compile("[\x80-\x9f\ud800-\udfff]")
+_NO_SPACE = 'expected ": " after the name, with the space'
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def parse(text: str) -> Document:
-    readable = mask_other_encodings(text)
+    text = re.sub(r"(?m)^[ \t]+$", "", text)  # YAML takes a tab on a blank line for indentation
+    readable = _OTHER_ENCODINGS.sub("\ufffd", text)
     try:
         tree = document(_Reader(readable, masked=readable != text).read())
     except yaml.MarkedYAMLError as error:
@@ -77,9 +82,8 @@ class _Reader:
         self.written += 1
         node: Node
         if isinstance(event, yaml.ScalarEvent):
-            if self.masked and "\ufffd" in event.value:
-                raise Fault(line, NOT_UTF8)
-            node = Word(line, event.value, quoted=bool(event.style))
+            text = event.value.replace("\ufffd", "\udcff") if self.masked else event.value
+            node = Word(line, text, quoted=bool(event.style))
         else:
             node = []
             while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
@@ -127,6 +131,8 @@ def _fault(error: yaml.MarkedYAMLError, lines: list[str]) -> Fault:
     )
     if re.match(r"[ -]*\t", lines[here - 1]):
         return Fault(here, "YAML is indented with spaces; replace the tabs")
+    if "nesting" in problem + context:  # libyaml's own limit, which it meets as it looks ahead
+        check_depth(MAX_DEPTH + 1, here)
     if "escape" in problem or "hex" in problem:
         return Fault(here, BAD_ESCAPE)
     if "quoted scalar" in context:
@@ -134,7 +140,9 @@ def _fault(error: yaml.MarkedYAMLError, lines: list[str]) -> Fault:
     if "flow" in context:
         return Fault(start, 'a bracket that opens here lacks a "," or is never closed')
     if "simple key" in context:
-        return Fault(start, 'expected ": " after the name, with the space')
+        return Fault(start, _NO_SPACE)
+    if "mapping values" in problem and re.match(r"[ -]*\w+:\S", lines[here - 2]):
+        return Fault(here - 1, _NO_SPACE)
     if "mapping values" in problem:
         return Fault(here, 'unexpected ":"; check the indentation, and the ": " of the line above')
     return Fault(here, f"not valid YAML ({excerpt(problem)}); check the indentation and quotes")
@@ -143,7 +151,8 @@ def _fault(error: yaml.MarkedYAMLError, lines: list[str]) -> Fault:
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     def string(self, text: str) -> Any:
         # YAML 1.2 reads more as numbers than PyYAML would put in quotes.
-        needs_quotes = not text.isprintable() or re.fullmatch(r"[-+]?[\d.][\deEo.+-]*", text)
+        numeric = re.fullmatch(r"[-+]?[\d.][\deEo.+-]*", text)
+        needs_quotes = numeric or not text.isprintable() or text.startswith(CURLY_QUOTES)
         return self.represent_scalar(
             "tag:yaml.org,2002:str", str(text), '"' if needs_quotes else None
         )
