@@ -1,0 +1,112 @@
+"""What each layer of a net holds and costs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from torch import nn
+
+from ..graph.outline import InputShapes, Outline, outline
+from ..layers.base import Layer
+from ..layers.convolution import Convolution
+from ..layers.inner_product import InnerProduct
+from ..layers.recurrent import Recurrent
+from ..proto.binary import Shape
+from ..proto.schema import Message, enum_name
+from .subject import Subject
+
+FLOAT_BYTES = 4
+COUNTS = ("parameters", "frozen", "statistics", "multiply_adds", "top_bytes")
+
+
+@dataclass
+class Row:
+    name: str
+    type: str
+    bottoms: list[str]
+    tops: list[str]
+    top_shapes: list[Shape]
+    blob_shapes: list[Shape]
+    parameters: int  # that it owns
+    frozen: int  # those of them with an lr_mult of 0
+    statistics: int
+    shared: int  # values that an earlier layer owns
+    multiply_adds: int  # for a whole batch
+    top_bytes: int
+
+
+@dataclass
+class Summary:
+    name: str
+    phase: str
+    batch_size: int
+    layers: list[Row]
+    totals: dict[str, int]
+    assumptions: list[str]
+
+
+def summarize(subject: Subject, input_shapes: InputShapes | None = None) -> Summary:
+    net = outline(subject.definition, subject.state, input_shapes)
+    held = _held(net)
+    rows = [
+        _row(net, place, written, held)
+        for written, place in zip(subject.layers(), subject.places(net), strict=True)
+    ]
+    totals = {count: sum(getattr(row, count) for row in rows) for count in COUNTS}
+    totals["weight_bytes"] = FLOAT_BYTES * (totals["parameters"] + totals["statistics"])
+    inputs = (s for row in rows if not row.bottoms + row.blob_shapes for s in row.top_shapes)
+    batch_size = next((shape[0] for shape in inputs if shape), 1)
+    phase = enum_name(subject.state, "phase")
+    return Summary(net.name, phase, batch_size, rows, totals, net.assumptions)
+
+
+def _held(net: Outline) -> Counter[tuple[Layer, str]]:
+    """How many values of each kind each layer has."""
+    held: Counter[tuple[Layer, str]] = Counter()
+    for learnable in net.learnables:
+        (owner, _), *sharers = learnable.users
+        size, learned = learnable.blob.numel(), isinstance(learnable.blob, nn.Parameter)
+        held[owner, "parameters" if learned else "statistics"] += size
+        held[owner, "frozen"] += size * (learned and not learnable.lr_mult)
+        for layer, _ in sharers:
+            held[layer, "shared"] += size
+    return held
+
+
+def _row(net: Outline, place: int, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
+    layer, node = net.sequence[place], net.nodes[place]
+    bottoms, tops = ([net.shapes[v] for v in values] for values in (node.bottoms, node.tops))
+    names = [net.wiring.names[value] for value in node.tops]
+    new = [shape for name, shape in zip(names, tops, strict=True) if name not in written.bottom]
+    return Row(
+        written.name,
+        written.type,
+        list(written.bottom),
+        names,
+        tops,
+        [spec.shape for spec in layer.blob_specs],
+        parameters=held[layer, "parameters"],
+        frozen=held[layer, "frozen"],
+        statistics=held[layer, "statistics"],
+        shared=held[layer, "shared"],
+        multiply_adds=_multiply_adds(layer, bottoms, tops),
+        top_bytes=0 if layer.caffe_top_aliases_bottom else FLOAT_BYTES * sum(map(prod, new)),
+    )
+
+
+def _multiply_adds(layer: Layer, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+    """Of a forward pass. As in papers, only the products with weight matrices and kernels count."""
+    blobs = {spec.name: spec.shape for spec in layer.blob_specs}
+    if isinstance(layer, Convolution):
+        return sum(map(prod, bottoms if layer.transposed else tops)) * prod(blobs["weight"][1:])
+    if isinstance(layer, InnerProduct):
+        return prod(tops[0][:-1]) * prod(blobs["weight"])
+    if isinstance(layer, Recurrent):
+        steps, streams = bottoms[1]
+        return sum(
+            prod(shape) * streams * (1 if name == "static_weight" else steps)
+            for name, shape in blobs.items()
+            if name.endswith("weight")
+        )
+    return 0

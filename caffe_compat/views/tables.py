@@ -1,0 +1,73 @@
+"""A summary as a table, JSON or CSV."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from rich.cells import cell_len
+from rich.filesize import decimal
+
+from ..errors import printable
+from .summary import COUNTS, Row, Summary
+from .text import as_csv, dimensions, shortened
+
+HEADINGS = ("layer", "type", "top", "parameters", "statistics", "multiply-adds", "memory")
+TEXT_COLUMNS = 3
+
+
+def summary_json(summary: Summary) -> str:
+    return json.dumps(asdict(summary), indent=2) + "\n"
+
+
+def summary_csv(summary: Summary) -> str:
+    rows = (
+        [row.name, row.type, " ".join(dimensions(shape, "x") for shape in row.top_shapes)]
+        + [getattr(row, count) for count in COUNTS]
+        for row in summary.layers
+    )
+    return as_csv([["name", "type", "top_shapes", *COUNTS], *rows])
+
+
+def summary_table(summary: Summary) -> str:
+    """Laid out here, since a table of rich's takes seconds for a deep net."""
+    rows = [cells for row in summary.layers for cells in _cells(row)]
+    columns = [c for c in zip(HEADINGS, *rows, strict=True) if any(c[1:])]
+    padded = []
+    for column in columns:
+        width = max(map(cell_len, column))
+        align = str.ljust if column[0] in HEADINGS[:TEXT_COLUMNS] else str.rjust
+        cells = [column[0], "-" * width, *column[1:]]
+        padded.append([align(cell, width + len(cell) - cell_len(cell)) for cell in cells])
+    lines = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+    return "\n".join([*lines, "", *_totals(summary), ""])
+
+
+def _cells(row: Row) -> Iterator[list[str]]:
+    """A line for each top."""
+    first, *others = [
+        dimensions(shape, "x") + f" ({shortened(name, 30)})" * (len(row.tops) > 1)
+        for name, shape in zip(row.tops, row.top_shapes, strict=True)
+    ] or [""]
+    parameters, statistics, multiply_adds = (
+        f"{count:,}" if count else ""
+        for count in (row.parameters, row.statistics, row.multiply_adds)
+    )
+    if row.shared:
+        parameters = f"shared + {parameters}" if parameters else "shared"
+    memory = decimal(row.top_bytes) if row.top_bytes else ""
+    names = shortened(row.name, 60), shortened(row.type, 60)
+    yield [*names, first, parameters, statistics, multiply_adds, memory]
+    yield from (["", "", top, "", "", "", ""] for top in others)
+
+
+def _totals(summary: Summary) -> Iterator[str]:
+    totals, batch = summary.totals, summary.batch_size
+    frozen = f", of which {totals['frozen']:,} are frozen" if totals["frozen"] else ""
+    each = f", or {totals['multiply_adds'] // batch:,} for each of {batch}" if batch > 1 else ""
+    weights, tops = decimal(totals["weight_bytes"]), decimal(totals["top_bytes"])
+    yield f"{printable(summary.name or 'The net')}, {summary.phase}: {len(summary.layers):,} layers"
+    yield f"Parameters:    {totals['parameters']:,}{frozen}"
+    if totals["statistics"]:
+        yield f"Statistics:    {totals['statistics']:,}"
+    yield f"Multiply-adds: {totals['multiply_adds']:,} a batch{each}"
+    yield f"Memory:        {weights} of weights, {tops} of tops"
