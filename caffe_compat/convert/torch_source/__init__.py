@@ -1,0 +1,65 @@
+"""A net or a solver as a Python file that needs torch, and not this package."""
+
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from ...files import StrPath
+from ...graph.net import Net
+from ...proto.definitions import SolverDefinition
+from ..samples import Arrays, scramble
+from ..verify import Run
+from .library import assemble
+from .model import LOAD, Model, inference_class
+from .script import script_text
+from .solver_nets import pass_difference, solver_nets
+from .submodules import Submodules
+from .syntax import docstring, escaped
+
+
+def write_torch_source(net: Net, path: Path) -> Run:
+    """Write the source, and its weights as a .pt of the same stem. Returns a way to run them."""
+    submodules = Submodules()
+    about = docstring(
+        f"A net converted from Caffe's {escaped(Path(net.origin.source.name).name)}.\n\n"
+        "`load()` gives it with its weights. It takes inputs prepared as they were for Caffe."
+    )
+    parts = ['WEIGHTS = Path(__file__).with_suffix(".pt")', inference_class(net, submodules), LOAD]
+    path.write_text(assemble(about, parts), "utf-8")
+    torch.save(submodules.state, path.with_suffix(".pt"))
+    module = runpy.run_path(str(path))["load"]()
+
+    @torch.no_grad()
+    def run(inputs: Arrays) -> Arrays:
+        tops = module(*(torch.tensor(inputs[name]) for name in net.inputs))
+        tops = tops if isinstance(tops, dict) else dict.fromkeys(net.outputs, tops)
+        return {name: top.numpy() for name, top in tops.items()}
+
+    return run
+
+
+def write_training_script(
+    solver: SolverDefinition, weights: Sequence[StrPath], path: Path
+) -> float:
+    """Write the script and, unless fillers make them all, the weights that it starts from.
+
+    Returns the largest difference between its passes and the nets.
+    """
+    weights = weights or solver.weights()
+    nets = solver_nets(solver, weights)
+    model = Model(nets)
+    inline = any(layer.param.blobs for net in nets.values() for layer in net.sequence)
+    with_weights = bool(weights) or inline or model.has_constants
+    path.write_text(script_text(solver, model, path.name, with_weights), "utf-8")
+    script, differences = runpy.run_path(str(path)), []
+    if with_weights:
+        torch.save(model.submodules.state, path.with_suffix(".pt"))
+        differences.append(pass_difference(script["load"](), "train", nets["train"], path))
+    module = script["Net"]()
+    for phase, net in nets.items():
+        scramble(net)  # fillers may leave zeros, which would hide a fault
+        module.load_state_dict(Model(nets).submodules.state)
+        differences.append(pass_difference(module, phase, net, path))
+    return max(differences)

@@ -1,0 +1,126 @@
+"""The text of a training script."""
+
+from itertools import accumulate
+from pathlib import Path
+
+from ...glog import log
+from ...proto.definitions import SolverDefinition
+from ...proto.schema import Message, enum_name
+from ...solver.names import snapshot_prefix
+from ...solver.rules import make_update
+from .feeds import batches_function
+from .library import assemble
+from .model import LOAD, Model
+from .syntax import INDENT, Code, call, docstring, escaped, function, literal, unless, wrapped
+
+# Those that the script's Solver takes by the same names, and with the same defaults.
+_LOOP_FIELDS = [
+    "clip_gradients",
+    "display",
+    "average_loss",
+    "test_interval",
+    "test_initialization",
+    "test_compute_loss",
+    "snapshot",
+    "snapshot_after_train",
+]
+
+_RATES = {
+    "fixed": "{base_lr}",
+    "step": "{base_lr} * {gamma} ** (iteration // {stepsize})",
+    "multistep": "{base_lr} * {gamma} ** bisect_right({drops}, iteration)",
+    "exp": "{base_lr} * {gamma}**iteration",
+    "inv": "{base_lr} / (1 + {gamma} * iteration) ** {power}",
+    "poly": "{base_lr} * (1 - iteration / {max_iter}) ** {power}",
+    "sigmoid": "{base_lr} / (1 + math.exp(min({gamma} * ({stepsize} - iteration), 700)))",
+}
+
+
+def script_text(solver: SolverDefinition, model: Model, name: str, with_weights: bool) -> str:
+    _check_fields(solver)
+    about = (
+        f"Trains a net as Caffe does with {escaped(Path(solver.origin.source.name).name)}.\n\n"
+        f"Usage: python {escaped(name)} [--weights FILE | --snapshot FILE] [--device DEVICE]"
+    )
+    constants = ['WEIGHTS = Path(__file__).with_suffix(".pt")', ""] * with_weights
+    constants.append("# The lr_mult and decay_mult of each parameter for which they are not 1.")
+    constants += wrapped(f"MULTIPLIERS = {literal(model.multipliers())}", 0)
+    parts = [
+        "\n".join(constants),
+        model.text,
+        _learning_rate(solver.param),
+        *(batches_function(f"{phase}_batches", steps) for phase, steps in model.phases.items()),
+        _make_solver(solver, model, with_weights),
+        LOAD if with_weights else LOAD.replace(" = WEIGHTS", ""),
+    ]
+    main = f'if __name__ == "__main__":\n{INDENT}command_line(make_solver)'
+    return assemble(docstring(about), parts, main)
+
+
+def _check_fields(solver: SolverDefinition) -> None:
+    param = solver.param
+    if param.snapshot_diff:
+        raise solver.error("a training script's snapshots hold no diffs", "snapshot_diff")
+    if param.debug_info:
+        log.warning(f"{solver.origin.at('debug_info')}: a training script prints no debug_info")
+    if param.HasField("snapshot_format"):
+        log.warning(f"{solver.origin.at('snapshot_format')}: a training script writes .pt files")
+
+
+def _learning_rate(param: Message) -> str:
+    # Caffe drops the rate at most once in an iteration, and takes the steps in the order given.
+    drops = list(accumulate(param.stepvalue, lambda last, step: max(step, last + 1), initial=-1))
+    fields = {"drops": literal(drops[1:])}
+    for field in "base_lr", "gamma", "power", "stepsize", "max_iter":
+        text = literal(getattr(param, field))
+        fields[field] = f"({text})" if text.startswith("-") else text
+    body = [f"return {_RATES[param.lr_policy].format(**fields)}"]
+    about = f"Caffe's {param.lr_policy} policy."
+    return function("learning_rate(iteration: int) -> float", body, about)
+
+
+def _optimizer(solver: SolverDefinition, model: Model) -> Code:
+    param, update = solver.param, make_update(solver)
+    momentum, decay, delta = update.constants
+    # Frozen parameters then have gradients, which count when the norm is clipped.
+    forced = model.phases["train"].net.force_backward and param.clip_gradients >= 0
+    return call(
+        "CaffeOptimizer",
+        call("parameter_groups", Code("net"), Code("MULTIPLIERS"), freeze=unless(True, not forced)),
+        rule=Code(update.rule.__name__),
+        momentum=momentum or None,
+        decay=decay if param.type in ("RMSProp", "Adam") else None,
+        delta=unless(1e-8, delta),
+        weight_decay=update.weight_decay or None,
+        l1=update.l1 or None,
+        bias_correction=param.type == "Adam" or None,
+    )
+
+
+def _make_solver(solver: SolverDefinition, model: Model, with_weights: bool) -> str:
+    param, device = solver.param, '"cpu"'
+    if param.HasField("solver_mode") and enum_name(param, "solver_mode") == "GPU":
+        device = f'"cuda:{param.device_id}" if torch.cuda.is_available() else "cpu"'
+    train, *tests = (
+        call("Phase", Code(f"net.{phase}_pass"), Code(f"{phase}_batches"), passes=unless(1, passes))
+        for phase, passes in zip(model.phases, [param.iter_size, *param.test_iter], strict=True)
+    )
+    loop = call(
+        "Solver",
+        *map(Code, ["net", "optimizer", "learning_rate", "device"]),
+        train=train,
+        tests=tests or None,
+        max_iter=param.max_iter,
+        **{field: getattr(param, field) for field in filter(param.HasField, _LOOP_FIELDS)},
+        snapshot_prefix=snapshot_prefix(solver),
+    )
+    body = [
+        *[f"torch.manual_seed({param.random_seed})"] * (param.random_seed >= 0),
+        f"device = device or {f'({device})' if ' ' in device else device}",
+        "net = (load(weights) if weights else Net()).to(device)",
+        *["average_as_caffe(net)"] * model.has_batch_norm,
+        f"optimizer = {_optimizer(solver, model)}",
+        f"return {loop}",
+    ]
+    weights = f"weights: str | Path | None = {'WEIGHTS' if with_weights else None}"
+    return function(f'make_solver({weights}, device: str = "") -> "Solver"', body)

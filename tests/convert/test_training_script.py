@@ -1,0 +1,312 @@
+"""Generated training scripts against our own solver, which other tests hold to real Caffe."""
+
+import contextlib
+import io
+import os
+import re
+import runpy
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import h5py
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat.convert.torch_source import write_training_script
+from caffe_compat.convert.torch_source.runtime.data import parse_message
+from caffe_compat.proto.definitions import read_solver
+from caffe_compat.proto.schema import Datum
+from caffe_compat.shipped_files import copy_shipped_files
+
+from ..nets import (
+    AUGMENTED,
+    SMALL_NET,
+    assert_close,
+    chain,
+    conv,
+    data,
+    dims,
+    inputs,
+    layer,
+    linear,
+    make_database,
+    run,
+    write_solver,
+)
+from .test_torch_source import assert_tidy
+
+STEADY = 'mean_file: "db.binaryproto" scale: 0.02'
+NET = SMALL_NET.replace(AUGMENTED, STEADY).replace("dropout_ratio: 0.3", "dropout_ratio: 0")
+TESTS = "test_iter: 2 test_interval: 4 test_compute_loss: true"
+LOSS = layer("SoftmaxWithLoss", "score label -> loss")
+
+
+def script(settings="", net=NET, weights=()):
+    """What the script for this solver defines. Goes on in a copy of the folder, since the script
+    cannot open a database that this package has open."""
+    write_training_script(read_solver(write_solver(settings, net)), weights, Path("train.py"))
+    os.chdir(shutil.copytree(Path.cwd(), f"{Path.cwd()}_copy"))
+    return runpy.run_path("train.py")
+
+
+def logged(lines):
+    """The numbers of a log, by iteration and name."""
+    numbers, iteration = {}, 0
+    for line in lines:
+        if start := re.match(r"Iteration (\d+)", line):
+            iteration = int(start[1])
+        if value := re.search(
+            r"(, loss =|, lr =|Test loss:|\w+ net output #\d+: \w+ =) (\S+)", line
+        ):
+            numbers[iteration, value[1]] = float(value[2])
+    return numbers
+
+
+def solved(solver):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        solver.solve()
+    return logged(out.getvalue().splitlines())
+
+
+def script_follows_solver(settings="", net=NET):
+    """From one snapshot: the same losses, rates and tests, and the same weights in the end."""
+    run(f"train -solver {write_solver('max_iter: 2 snapshot_prefix: ' + repr('start'), net)}")
+    start, settings = "start_iter_2.caffemodel", f"{settings} max_iter: 9 display: 2"
+    theirs = logged(run(f"train -solver {write_solver(settings, net)} -weights {start}"))
+    run("convert solver.prototxt end.py -weights run_iter_9.caffemodel")
+    ours = solved(script(settings, net, [start])["make_solver"]())
+    assert ours.keys() == theirs.keys()
+    np.testing.assert_allclose(list(ours.values()), [theirs[key] for key in ours], rtol=2e-4)
+    ends = [torch.load(name, weights_only=True) for name in ("run_iter_9.pt", "end.pt")]
+    assert_close(*({k: v for k, v in end.items() if "tracked" not in k} for end in ends), 1e-4)
+    return Path("train.py").read_text()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        'momentum: 0.9 lr_policy: "step" gamma: 0.5 stepsize: 3',
+        'type: "Nesterov" momentum: 0.9 lr_policy: "multistep" gamma: 0.3 stepvalue: [0, 3, 3, 2, 7]',
+        'type: "AdaGrad" lr_policy: "exp" gamma: 0.9 regularization_type: "L1"',
+        'type: "RMSProp" rms_decay: 0.9 lr_policy: "inv" gamma: 0.1 power: 0.75 iter_size: 2',
+        'type: "AdaDelta" momentum: 0.9 delta: 1e-3 lr_policy: "poly" power: 2 average_loss: 3',
+        'type: "Adam" momentum: 0.8 momentum2: 0.9 lr_policy: "sigmoid" gamma: -0.5 stepsize: 4',
+        "clip_gradients: 0.5 iter_size: 3 test_initialization: false",
+    ],
+)
+def test_rules_and_policies(settings):
+    assert script_follows_solver(f"{settings} {TESTS}").count("self.convolution_a(") == 1
+    assert_tidy("train.py")
+
+
+@pytest.mark.parametrize("force", ["", "force_backward: true"])
+def test_multipliers_loss_weights_and_blocked_gradients(force):
+    net = (
+        f"{force}\n{data(STEADY)}"
+        + linear(
+            "data -> a", 4, 'param { lr_mult: 0 } param { name: "b" lr_mult: 3 decay_mult: 2 }'
+        )
+        + linear("a -> score", 4, 'param { decay_mult: 0.5 } param { name: "b" }')
+        + linear("a -> side", 4, "propagate_down: false")
+        + linear("a -> unscored", 1)
+        + layer("Silence", "unscored ->")
+        + layer("TanH", "side -> penalty", "loss_weight: -0.02")
+        + layer("Reshape", "label -> column", f"reshape_param {{ {dims((-1, 1))} }}")
+        + layer("HingeLoss", "side column ->", "loss_weight: 0.3")
+        + LOSS
+        + layer("Power", "loss -> loss", "power_param { scale: 2 }")
+    )
+    script_follows_solver(f"clip_gradients: 2 momentum: 0.5 {TESTS}", net)
+
+
+def test_nets_that_differ_by_phase_and_stage():
+    def norm(phase, stored):
+        options = f"include {{ phase: {phase} }} batch_norm_param {{ use_global_stats: {stored} }}"
+        return layer("BatchNorm", "a -> a", options, "norm")
+
+    net = (
+        data(STEADY)
+        + conv("data -> a", 2, "kernel_size: 3 bias_term: false")
+        + norm("TRAIN", "false")
+        + norm("TEST", "true")
+        + chain("a", "scale")
+        + layer("TanH", "a -> a", 'include { stage: "squashed" }')
+        + layer("BatchNorm", "a -> b", "batch_norm_param { use_global_stats: true eps: 4 }")
+        + linear("b -> score", 4)
+        + LOSS
+    )
+    stages = 'test_iter: [1, 2] test_interval: 3 test_state { } test_state { stage: "squashed" }'
+    script_follows_solver(stages, net)
+
+
+def image_list(options=""):
+    for i in range(5):
+        cv2.imwrite(
+            f"image {i}.png", np.random.RandomState(i).randint(256, size=(7, 9, 3)).astype("u1")
+        )
+    Path("list").write_text("".join(f"image {i}.png {i}\r\n" for i in range(5)), "utf-8-sig")
+    options = f'image_data_param {{ source: "list" batch_size: 5 {options} }}'
+    return layer("ImageData", "-> data label", options)
+
+
+def hdf5_list(options=""):
+    for i in range(2):
+        with h5py.File(f"{i}.h5", "w") as file:
+            file["data"], file["label"] = np.random.RandomState(i).rand(4, 3), np.arange(4) + 4 * i
+    Path("list").write_text("0.h5\n1.h5\n")
+    return layer(
+        "HDF5Data", "-> data label", f'hdf5_data_param {{ source: "list" batch_size: 3 {options} }}'
+    )
+
+
+def database(transform="", **form):
+    make_database("own", 7, **form)
+    return data(transform, source="own").replace("LMDB", form.get("backend", "LMDB"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: database("mean_value: [1, 2, 3] scale: 0.5", form="float"),
+        lambda: database("force_gray: true mean_value: 9", form="png"),
+        lambda: database('mean_file: "own.binaryproto" crop_size: 5', backend="LEVELDB"),
+        lambda: data(tops="data") + data(batch=2, tops="more label"),
+        lambda: image_list("new_height: 4 new_width: 6"),
+        lambda: image_list("is_color: false"),
+        hdf5_list,
+        lambda: layer(
+            "DummyData", "-> a b", f"dummy_data_param {{ {dims((2,))} data_filler {{ value: 3 }} }}"
+        ),
+    ],
+)
+def test_batches_are_the_nets(source):
+    text = source()
+    write_solver(TESTS, text)
+    net = to_torch("net.prototxt")
+    names = [top for each in net.sequence for top in each.param.top]
+    expected = [{name: top.clone() for name, top in net().items()} for _ in range(5)]
+    defined = script(TESTS, text)
+    for tops, batch in zip(expected[1:], defined["test_batches"](1), strict=False):
+        assert_close(dict(zip(names, batch, strict=True)), tops, 1e-6)
+
+
+def test_shuffling_gives_each_epoch_its_own_order():
+    batches = script(net=image_list("shuffle: true"))["train_batches"](0)
+    epochs = [tuple(next(batches)[1].tolist()) for _ in range(6)]
+    assert {tuple(sorted(epoch)) for epoch in epochs} == {(0, 1, 2, 3, 4)}
+    assert len(set(epochs)) > 1
+
+
+def test_crops_and_mirrors_take_every_value():
+    transform = script(net=data("crop_size: 2 mirror: true"))["Transform"]
+    image, apply = (
+        torch.arange(9).view(1, 3, 3),
+        transform(crop_size=2, random_crop=True, mirror=True),
+    )
+    assert "crop_size=2, random_crop=True, mirror=True" in Path("train.py").read_text()
+    assert len({str(apply(image)) for _ in range(200)}) == 8
+
+
+@given(st.binary(max_size=300), st.integers(-(2**31), 2**31 - 1))
+def test_a_datum_is_read_without_protobuf(pixels, label):
+    assert parse_message(Datum(data=pixels, label=label).SerializeToString()) == {
+        4: pixels,
+        5: label,
+    }
+
+
+@pytest.mark.parametrize(
+    "filler",
+    [
+        "value: 0.3",
+        'type: "uniform" min: -2 max: 0.1',
+        'type: "gaussian" mean: 1 std: 0.2',
+        'type: "gaussian" sparse: 30',
+        'type: "positive_unitball"',
+        'type: "xavier"',
+        'type: "msra" variance_norm: FAN_OUT',
+        'type: "xavier" variance_norm: AVERAGE',
+        'type: "bilinear"',
+    ],
+)
+def test_fillers_have_caffes_distributions(filler):
+    options = f"convolution_param {{ num_output: 90 kernel_size: 6 weight_filler {{ {filler} }} }}"
+    net = inputs(x=(1, 60, 6, 6)) + layer("Convolution", "x -> y", options, "conv")
+    ours = script(net=net)["make_solver"]().net.conv.weight.detach()
+    theirs = to_torch("net.prototxt", phase=TRAIN, seed=1).layers["conv"].weight.detach()
+    shares = torch.linspace(0.05, 0.95, 10)
+    assert_close(ours.quantile(shares), theirs.quantile(shares), 0.04)
+    assert not Path("train.pt").exists()
+
+
+def test_resuming_equals_never_stopping():
+    defined = script(f'type: "Adam" momentum: 0.9 snapshot: 5 {TESTS}', SMALL_NET)
+    unbroken, end = solved(defined["make_solver"]()), torch.load("run_iter_10.pt")
+    resumed = defined["make_solver"]()
+    resumed.restore("run_iter_5.state.pt")
+    assert solved(resumed).items() < unbroken.items()
+    assert_close(torch.load("run_iter_10.pt"), end, 0)
+
+
+def test_it_trains_without_this_package_and_ctrl_c_saves():
+    write_solver("max_iter: 1000000 display: 40 snapshot_after_train: false")
+    run("convert solver.prototxt train.py")
+    code = "import sys, runpy; sys.modules['caffe_compat'] = None; runpy.run_path('train.py', run_name='__main__')"
+    command = [sys.executable, "-I", "-c", code, "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        log = logged(process.stdout.readline() for _ in range(16))
+        process.send_signal(signal.SIGINT)
+        assert "stopped early" in process.stdout.read()
+    assert log[120, ", loss ="] < 0.7 * log[0, ", loss ="]
+    assert len(list(Path().glob("run_iter_*.pt"))) == 2
+
+
+def test_inputs_take_any_iterable_of_batches():
+    solver = script(net=inputs(x=(2, 3), label=(2,)) + linear("x -> score", 2) + LOSS)[
+        "make_solver"
+    ]()
+    with pytest.raises(SystemExit, match=r"gives x \(2 x 3\), label \(2\)"):
+        solver.solve()
+    solver.train.batches = lambda start: [(torch.eye(3), torch.tensor([0, 1, 1]))]
+    log = solved(solver)
+    assert log[9, ", loss ="] < log[0, ", loss ="]
+
+
+def test_a_shipped_solver_converts_before_its_data_is_made():
+    copy_shipped_files(Path())
+    write_training_script(read_solver("solvers/lenet/mnist.prototxt"), [], Path("train.py"))
+    assert runpy.run_path("train.py")["Net"]()(torch.zeros(3, 1, 28, 28)).shape == (3, 10)
+
+
+PERMISSIVE = 'param { name: "w" share_mode: PERMISSIVE }'
+
+
+@pytest.mark.parametrize(
+    ("settings", "net", "cause"),
+    [
+        ("snapshot_diff: true", NET, r"solver.prototxt:\d+: .*no diffs"),
+        ('lr_policy: "cosine"', NET, "no lr_policy"),
+        (
+            "",
+            data(source="absent") + linear("data -> score", 4),
+            r'net.prototxt:1: .*"absent" was not found, and the sizes',
+        ),
+        (
+            "",
+            inputs(x=(2, 3)) + linear("x -> a", 2, PERMISSIVE) + linear("a -> b", 3, PERMISSIVE),
+            "net.prototxt:3: .*of one shape",
+        ),
+    ],
+)
+def test_refusal(settings, net, cause):
+    with pytest.raises(CaffeError, match=cause):
+        script(settings, net)
+    assert not Path("train.py").exists()
