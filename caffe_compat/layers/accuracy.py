@@ -25,7 +25,7 @@ class Accuracy(Classifying):
     def forward(self, x: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
         scores, classes, counted = self.arrange(x.detach(), labels)
         own, numbers = scores.gather(1, classes), torch.arange(self.classes, device=x.device)
-        ahead = torch.where(numbers[:, None] > classes, ~(scores < own), scores > own)
+        ahead = (scores > own) | ((numbers[:, None] > classes) & ~(scores < own))
         right = counted & (ahead.sum(1, keepdim=True) < self.param.accuracy_param.top_k)
         accuracy = right.sum() / counted.sum()
         if len(self.param.top) < 2:

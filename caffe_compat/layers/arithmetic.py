@@ -85,7 +85,9 @@ class Eltwise(Layer):
         first, second, *others = bottoms
         if any(x.shape != first.shape for x in bottoms):
             shapes = " and ".join(describe(x.shape) for x in bottoms)
-            raise self.error(f"its bottoms must have one shape, but are {shapes}")
+            maps_fit = all(x.shape[2:] == first.shape[2:] for x in bottoms)
+            fix = "num_output" if maps_fit else "stride and pad"
+            raise self.error(f"its bottoms must have one shape, but are {shapes}; match {fix}")
         if self.operation == "PROD":
             return reduce(torch.mul, bottoms)
         if self.operation == "MAX":

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
-from .window import per_axis
+from .window import SHRUNK, per_axis, positive
 
 _OPTIONS = "convolution_param"
 
@@ -37,14 +37,16 @@ class Convolution(Layer):
 
     def setup(self, *shapes: Shape) -> None:
         options, shape = self.param.convolution_param, shapes[0]
-        if len(shapes) != len(self.param.top) or set(shapes) != {shape}:
-            raise self.error("it needs a top for each bottom, and bottoms of one shape")
+        if len(shapes) != len(self.param.top):
+            counts = f"{len(shapes)} and {len(self.param.top)}"
+            raise self.error(f"it needs as many bottoms as tops, but has {counts}")
+        if set(shapes) != {shape}:
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"its bottoms must have one shape, but are {given}")
         self.channel_axis = self.axis(options.axis, shape)
         self.channels, axes = shape[self.channel_axis], len(shape) - self.channel_axis - 1
         self.kernel, stride, pad, dilation = _window(self, axes)
         outputs, group = self.outputs_and_group()
-        if not outputs:
-            raise self.error("num_output must be positive", _OPTIONS, "num_output")
         if not group or self.channels % group or outputs % group:
             counts = f"the bottom's {self.channels} channels and num_output {outputs}"
             raise self.error(f"group {group} must divide {counts}", _OPTIONS, "group")
@@ -55,7 +57,7 @@ class Convolution(Layer):
             self.add_blob("bias", (outputs,), options.bias_filler)
 
     def outputs_and_group(self) -> tuple[int, int]:
-        return self.param.convolution_param.num_output, self.param.convolution_param.group
+        return positive(self, _OPTIONS), self.param.convolution_param.group
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         return tuple(map(self._convolve, bottoms))
@@ -71,7 +73,8 @@ class Convolution(Layer):
             reach = d * (k - 1) + 1
             if (s * (n - 1) + reach <= 2 * p) if self.transposed else (n + 2 * p < reach):
                 sizes = f"kernel {describe(self.kernel)} with pad {describe(pad)}"
-                raise self.error(f"{sizes} leaves nothing of its bottom, {describe(shape)}")
+                fix = "; use less pad" if self.transposed else SHRUNK
+                raise self.error(f"{sizes} leaves nothing of its bottom, {describe(shape)}{fix}")
 
     def _convolve(self, x: Tensor) -> Tensor:
         self.check_bottom(x.shape)

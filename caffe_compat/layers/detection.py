@@ -1,6 +1,7 @@
 """The layers of SSD (weiliu89/caffe) and Fast R-CNN (rbgirshick/caffe-fast-rcnn)."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Tensor
 from ..proto.binary import Shape, describe
 from ..proto.schema import FillerParameter, enum_name
 from .base import Layer, register_layer, widen
-from .loss import PairLoss
+from .loss import PairLoss, items
 
 
 @register_layer("Normalize")
@@ -83,6 +84,26 @@ class PriorBox(Layer):
         return torch.stack([boxes, self.get_buffer("variances").expand_as(boxes)]).view(1, 2, -1)
 
 
+Suppress = Callable[[Tensor, Tensor, float, float], Tensor]
+
+
+def _suppress(boxes: Tensor, scores: Tensor, least: float, overlap: float) -> Tensor:
+    """Each group's falling scores, with -inf for those too low or overlapped by a better box."""
+    from torchvision.ops import nms  # slow to import
+
+    left = torch.full_like(scores, -math.inf)
+    for group, count in enumerate((scores > least).sum(1).tolist()):
+        kept = nms(boxes[group, :count], scores[group, :count], overlap)
+        left[group, kept] = scores[group, kept]
+    return left
+
+
+def _ranked(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The highest scores along the last axis, and their places. Of equals the first ranks first."""
+    values, places = scores.sort(descending=True, stable=True)
+    return values[..., :count], places[..., :count]
+
+
 @register_layer("DetectionOutput")
 class DetectionOutput(Layer):
     """From offsets, scores and priors: (1, 1, n, 7) rows of image, class, score and corners.
@@ -106,20 +127,44 @@ class DetectionOutput(Layer):
             raise self.error(f"{given} do not fit {count} priors and {options.num_classes} classes")
         return [(1, 1, 1, 7)]
 
-    def forward(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
+    def forward(
+        self, offsets: Tensor, scores: Tensor, priors: Tensor, suppress: Suppress = _suppress
+    ) -> Tensor:
         self.top_shapes(offsets.shape, scores.shape, priors.shape)
+        options = self.param.detection_output_param
+        rows = self._candidates(widen(offsets.detach()), widen(scores.detach()), priors)
+        stated = options.HasField("confidence_threshold")
+        least = options.confidence_threshold if stated else -math.inf
+        groups = rows.flatten(0, 1)
+        left = suppress(groups[..., 3:], groups[..., 2], least, options.nms_param.nms_threshold)
+        rows = rows.flatten(1, 2)
+        left = left.reshape(rows.shape[:2])
+        if options.keep_top_k >= 0:
+            best, places = _ranked(left, options.keep_top_k)
+            left = torch.full_like(left, -math.inf).scatter(1, places, best)
+        found = (left > -math.inf).flatten().to(rows.dtype)
+        blanks = F.pad(rows[:, 0, :1], (0, 6), value=-1)
+        chosen = torch.cat([found, (1 - found.amax(0, keepdim=True)).expand(rows.shape[0])])
+        return torch.cat([rows.flatten(0, 1), blanks])[chosen.nonzero()[:, 0]][None, None]
+
+    def _candidates(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
+        """The `top_k` rows of each image and class, best first: (N, classes, top_k, 7)."""
+        options, count = self.param.detection_output_param, offsets.shape[0]
         corners, variances = priors[0].view(2, -1, 1, 4)
-        boxes = self._decode(
-            widen(offsets.detach()).reshape(len(offsets), len(corners), -1, 4), corners, variances
+        boxes = self._decode(offsets.reshape(count, len(corners), -1, 4), corners, variances)
+        classes = [c for c in range(options.num_classes) if c != options.background_label_id]
+        labels = torch.tensor(classes, device=scores.device)
+        by_class = scores.reshape(count, len(corners), -1).index_select(2, labels).transpose(1, 2)
+        limit = options.nms_param.top_k if options.nms_param.HasField("top_k") else -1
+        ranked, order = _ranked(by_class, limit if limit >= 0 else len(corners))
+        boxes = boxes if options.share_location else boxes.index_select(2, labels)
+        boxes = boxes.transpose(1, 2).expand(-1, len(classes), -1, -1)
+        boxes = boxes.gather(2, order[..., None].expand(-1, -1, -1, 4))
+        images = torch.arange(count, device=scores.device)
+        names = (
+            each.to(ranked).expand_as(ranked) for each in (images[:, None, None], labels[:, None])
         )
-        by_class = widen(scores.detach()).reshape(len(scores), len(corners), -1)
-        rows = torch.cat(
-            [self._detect(i, *pair) for i, pair in enumerate(zip(boxes, by_class, strict=True))]
-        )
-        if not len(rows):
-            rows = rows.new_full((len(scores), 7), -1)
-            rows[:, 0] = torch.arange(len(scores))
-        return rows[None, None]
+        return torch.cat([torch.stack([*names, ranked], -1), boxes], -1)
 
     def _decode(self, offsets: Tensor, corners: Tensor, variances: Tensor) -> Tensor:
         options = self.param.detection_output_param
@@ -130,31 +175,6 @@ class DetectionOutput(Layer):
         centres = (corners[..., :2] + corners[..., 2:]) / 2 + offsets[..., :2] * sizes
         halves = offsets[..., 2:].exp() * sizes / 2
         return torch.cat([centres - halves, centres + halves], -1)
-
-    def _detect(self, image: int, boxes: Tensor, scores: Tensor) -> Tensor:
-        from torchvision.ops import nms  # slow to import
-
-        options, found = self.param.detection_output_param, [boxes.new_zeros(0, 7)]
-        suppression = options.nms_param
-        threshold = (
-            options.confidence_threshold if options.HasField("confidence_threshold") else -math.inf
-        )
-        for label in set(range(scores.shape[1])) - {options.background_label_id}:
-            ranked, order = scores[:, label].sort(descending=True, stable=True)
-            limit = (
-                suppression.top_k
-                if suppression.HasField("top_k") and suppression.top_k >= 0
-                else None
-            )
-            order = order[ranked > threshold][:limit]
-            candidates = boxes[order, 0 if options.share_location else label]
-            kept = nms(candidates, ranked[: len(order)], suppression.nms_threshold)
-            names = boxes.new_tensor([image, label]).expand(len(kept), 2)
-            found.append(torch.cat([names, ranked[kept, None], candidates[kept]], 1))
-        rows = torch.cat(found)
-        best = rows[:, 2].argsort(descending=True, stable=True)
-        best = best[: options.keep_top_k] if options.keep_top_k >= 0 else best
-        return rows[best[rows[best, 1].argsort(stable=True)]]
 
 
 @register_layer("ROIPooling")
@@ -199,4 +219,4 @@ class SmoothL1Loss(PairLoss):
         errors = torch.sub(*self.paired(a, b)) * inner
         beta = 1 / self.param.smooth_l1_loss_param.sigma**2
         terms = F.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none", beta=beta)
-        return (terms * outer).sum() / max(len(a), 1)
+        return (terms * outer).sum() / items(a)

@@ -84,7 +84,8 @@ class Interp(Layer):
         if x.ndim != 4 or not valid or not (factored or sized or reference):
             cause = "it needs four axes, no positive pad, and a size, factors or a second bottom"
             raise self.error(cause, "interp_param")
-        x = F.pad(x, (options.pad_beg, options.pad_end) * 2)
+        if options.pad_beg or options.pad_end:
+            x = F.pad(x, (options.pad_beg, options.pad_end) * 2)
         if factored:
             size = [(n - 1) // options.shrink_factor * options.zoom_factor + 1 for n in x.shape[2:]]
         else:
@@ -99,8 +100,6 @@ class Upsample(Indexed):
     bottoms = (1, 2)
 
     def setup(self, *shapes: Shape) -> None:
-        if len(shapes[0]) != 4 or shapes[-1] != shapes[0]:
-            raise self.error("its bottom must have four axes, and any mask the same shape")
         stated = {field.name for field, _ in self.param.upsample_param.ListFields()}
         if len(shapes) == 1 and stated != {"scale"}:
             raise self.error(
@@ -110,6 +109,9 @@ class Upsample(Indexed):
 
     def forward(self, x: Tensor, *mask: Tensor) -> Tensor:
         options = self.param.upsample_param
+        if x.ndim != 4 or any(each.shape != x.shape for each in mask):
+            shapes = " and ".join(describe(each.shape) for each in (x, *mask))
+            raise self.error(f"it needs a bottom of four axes and any mask alike, not {shapes}")
         if not mask:
             return F.interpolate(x, [n * options.scale for n in x.shape[2:]], mode="nearest")
         height, width = (

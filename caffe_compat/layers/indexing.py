@@ -6,6 +6,7 @@ from torch import Tensor
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
 from .labels import Indexed
+from .window import positive
 
 
 @register_layer("Embed")
@@ -14,9 +15,8 @@ class Embed(Indexed):
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.embed_param
-        if not options.input_dim or not options.num_output:
-            raise self.error("input_dim and num_output must be positive", "embed_param")
-        self.add_blob("weight", (options.input_dim, options.num_output), options.weight_filler)
+        shape = positive(self, "embed_param", "input_dim"), positive(self, "embed_param")
+        self.add_blob("weight", shape, options.weight_filler)
         if options.bias_term:
             self.add_blob("bias", (options.num_output,), options.bias_filler)
 
@@ -36,7 +36,7 @@ class BatchReindex(Indexed):
         if order.ndim != 1 or not x.ndim:
             shapes = f"{describe(x.shape)} and {describe(order.shape)}"
             raise self.error(f"it needs a batch and a list of indices, not {shapes}")
-        return x.index_select(0, self.indices(order, len(x)))
+        return x.index_select(0, self.indices(order, x.shape[0]))
 
 
 @register_layer("Filter")

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..proto.binary import Shape, describe
 from .base import Layer, register_layer
+from .window import positive
 
 
 @register_layer("InnerProduct")
@@ -18,9 +19,8 @@ class InnerProduct(Layer):
     def setup(self, *shapes: Shape) -> None:
         options = self.param.inner_product_param
         self.first_axis = self.axis(options.axis, shapes[0])
-        self.inputs, outputs = math.prod(shapes[0][self.first_axis :]), options.num_output
-        if not outputs:
-            raise self.error("num_output must be positive", "inner_product_param", "num_output")
+        self.inputs = math.prod(shapes[0][self.first_axis :])
+        outputs = positive(self, "inner_product_param")
         self.transpose: bool = options.transpose
         shape = (self.inputs, outputs) if self.transpose else (outputs, self.inputs)
         self.add_blob("weight", shape, options.weight_filler)

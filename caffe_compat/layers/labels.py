@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..proto.binary import Shape, describe
 from ..proto.schema import Message
@@ -24,6 +25,8 @@ class Indexed(Layer):
 
     def indices(self, values: Tensor, limit: int) -> Tensor:
         """Truncated to integers, and held within the limit so that using them is safe."""
+        if is_exporting():  # the runtime checks the range
+            return values.long()
         self.limit, values = limit, widen(values.detach()).trunc()
         if values.numel() and not values.is_meta:
             lowest, highest = self.extreme_indices
@@ -47,6 +50,9 @@ class Classifying(Indexed):
     fault = "it was given label {:g}, but its scores are for {} classes"
 
     def set_classes(self, axis: int, scores: Shape, options: Message) -> None:
+        if len(scores) == axis == 1:
+            fix = "the scores go first, then the labels"
+            raise self.error(f"its first bottom, {describe(scores)}, has no class axis; {fix}")
         self.class_axis = self.axis(axis, scores)
         self.classes = scores[self.class_axis]
         self.ignored: int | None = (

@@ -21,6 +21,11 @@ def _valued(value: Tensor, gradient_of: Tensor) -> Tensor:
     return value.detach() + (gradient_of - gradient_of.detach())
 
 
+def items(x: Tensor) -> int:
+    """The batch size as a divisor. Unlike len and max, this leaves it free in an export."""
+    return torch.sym_max(x.shape[0], 1)
+
+
 def _normalizer(options: Message, counted: Tensor, default: str) -> Tensor | int:
     """What a sum is divided by. The first axis of `counted` is the batch."""
     mode = enum_name(options, "normalization") if options.HasField("normalization") else default
@@ -28,7 +33,7 @@ def _normalizer(options: Message, counted: Tensor, default: str) -> Tensor | int
         mode = "VALID" if options.normalize else "BATCH_SIZE"
     if mode == "VALID" and options.HasField("ignore_label"):
         return counted.sum().clamp(min=1)
-    return max({"NONE": 1, "BATCH_SIZE": len(counted)}.get(mode, counted.numel()), 1)
+    return 1 if mode == "NONE" else items(counted if mode == "BATCH_SIZE" else counted.flatten())
 
 
 class LogLoss(Classifying):
@@ -104,9 +109,9 @@ class RowLoss(Indexed):
         if x.shape[:1] != (labels.numel(),):
             shapes = f"{describe(x.shape)} and {describe(labels.shape)}"
             raise self.error(f"it needs one label for each item, but its bottoms are {shapes}")
-        rows = widen(x).reshape(len(x), math.prod(x.shape[1:]))
-        classes = self.indices(labels, rows.shape[1]).view(len(x), 1)
-        return self.terms(rows, classes).sum() / max(len(x), 1)
+        rows = widen(x).reshape(x.shape[0], math.prod(x.shape[1:]))
+        classes = self.indices(labels, rows.shape[1]).view(x.shape[0], 1)
+        return self.terms(rows, classes).sum() / items(x)
 
 
 @register_layer("MultinomialLogisticLoss")
@@ -147,7 +152,7 @@ class EuclideanLoss(PairLoss):
     """Σ(a - b)² / 2N."""
 
     def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.sub(*self.paired(a, b)).square().sum() / (2 * max(len(a), 1))
+        return torch.sub(*self.paired(a, b)).square().sum() / (2 * items(a))
 
 
 @register_layer("SigmoidCrossEntropyLoss")
@@ -172,7 +177,7 @@ class ContrastiveLoss(PairLoss):
     def forward(self, a: Tensor, b: Tensor, similar: Tensor) -> Tensor:
         options = self.param.contrastive_loss_param
         squares = torch.sub(*self.paired(a, b)).square()[..., None].flatten(1).sum(1)
-        if similar.numel() != len(a):
+        if similar.numel() != a.shape[0]:
             raise self.error(
                 f"its third bottom, {describe(similar.shape)}, is not of {len(a)} labels"
             )
@@ -183,4 +188,4 @@ class ContrastiveLoss(PairLoss):
             shortfall = (options.margin - distance).relu()
             # Caffe adds 1e-4, so that the gradient is finite where the two coincide.
             apart = _valued(shortfall.square(), -shortfall / (distance + 1e-4) * squares)
-        return squares.where(is_counted(similar.reshape(-1), 0), apart).sum() / (2 * max(len(a), 1))
+        return squares.where(is_counted(similar.reshape(-1), 0), apart).sum() / (2 * items(a))

@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..proto.binary import Shape, describe
 from ..proto.schema import FillerParameter, enum_name
@@ -85,7 +86,8 @@ class BatchNorm(Layer):
             mean = x.mean(others)
             centred = x - mean.view(per_channel)
             variance = centred.square().mean(others)
-            self.accumulate(mean, variance, x.numel() // self.channels)
+            if not is_exporting():
+                self.accumulate(mean, variance, x.numel() // self.channels)
         y = centred * (variance + self.eps).rsqrt().view(per_channel)
         if not self.scale_bias:
             return y

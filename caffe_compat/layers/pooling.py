@@ -10,7 +10,7 @@ from torch import Tensor
 from ..proto.binary import Shape, describe
 from ..proto.schema import enum_name
 from .base import Layer, register_layer, widen
-from .window import per_axis
+from .window import SHRUNK, per_axis
 
 _OPTIONS = "pooling_param"
 
@@ -61,7 +61,7 @@ class Pooler(Layer):
                 count -= 1
             if count < 1:
                 cause = f"kernel {describe(kernels)} is too large for its bottom, {describe(shape)}"
-                raise self.error(cause)
+                raise self.error(cause + SHRUNK)
             axes.append(Windows(size, kernel, stride, pad, count))
         return axes
 
@@ -77,7 +77,9 @@ class Pooler(Layer):
         y, chosen = F.max_pool2d(padded, kernel, stride, return_indices=True)
         if not self.with_mask:
             return y
-        row, column = chosen // padded.shape[3] - down.pad, chosen % padded.shape[3] - across.pad
+        width = padded.shape[3]
+        line = chosen.div(width, rounding_mode="trunc")
+        row, column = line - down.pad, chosen - line * width - across.pad
         inside = (row < down.size) & (column < across.size)
         return y, torch.where(inside, row * across.size + column, -1).float()
 
@@ -87,8 +89,10 @@ class Pooler(Layer):
             return x.mean((2, 3), keepdim=True)
         if down.suit_torch and across.suit_torch:
             return F.avg_pool2d(x, kernel, stride, pad, self.ceil)
-        sums = F.avg_pool2d(_pad(x, down, across, 0), kernel, stride, divisor_override=1)
-        return sums / (down.divisors(x.device)[:, None] * across.divisors(x.device))
+        # Not divisor_override, which torch's ONNX exporter ignores.
+        means = F.avg_pool2d(_pad(x, down, across, 0), kernel, stride)
+        divisors = down.divisors(x.device)[:, None] * across.divisors(x.device)
+        return means * (down.kernel * across.kernel / divisors.to(x.dtype))
 
     def _stochastic(self, x: Tensor, down: Windows, across: Windows) -> Tensor:
         """TRAIN picks a cell with probability x / Σx; TEST gives the expectation, Σx² / Σx."""

@@ -6,11 +6,13 @@ from typing import ClassVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..proto.binary import Shape, describe
 from ..rng.stream import RandomStream
 from .base import Layer, register_layer, widen
 from .fillers import fill
+from .window import positive
 
 
 class Recurrent(Layer):
@@ -28,11 +30,9 @@ class Recurrent(Layer):
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.recurrent_param
-        self.width: int = options.num_output
+        self.width = positive(self, "recurrent_param")
         self.exposed = self.states * options.expose_hidden
         inputs = shapes[: len(shapes) - self.exposed]
-        if not self.width:
-            raise self.error("num_output must be positive", "recurrent_param", "num_output")
         if len(inputs) not in (2, 3) or len(self.param.top) != 1 + self.exposed:
             counts = (
                 f"{2 + self.exposed} or {3 + self.exposed} bottoms and {1 + self.exposed} top(s)"
@@ -80,9 +80,7 @@ class Recurrent(Layer):
         driven = F.linear(x.reshape(len(x), streams, -1), weight, bias)
         if len(more) > self.exposed:
             driven = driven + F.linear(more[0].reshape(streams, -1), others.pop(0))
-        if streams != self.state.shape[1]:
-            self.state = self.state.new_zeros(self.states, streams, self.width)
-        given = torch.cat(more[-self.exposed :]) if self.exposed else self.state
+        given = torch.cat(more[-self.exposed :]) if self.exposed else self._kept_state(streams)
         state, hidden = list(given.detach().clone()), []
         for gates, continues in zip(driven, cont.detach()[..., None], strict=True):
             state = self.step(
@@ -90,8 +88,17 @@ class Recurrent(Layer):
             )
             hidden.append(state[0])
         last = torch.stack(state).detach()
-        self.state.copy_(last)
+        if not self.exposed and not is_exporting():
+            self.state.copy_(last)
         return self.output(torch.stack(hidden)), *last.split(1)[: self.exposed]
+
+    def _kept_state(self, streams: int) -> Tensor:
+        shape = self.states, streams, self.width
+        if is_exporting():  # a graph keeps nothing between runs
+            return self.state.new_zeros(shape)
+        if self.state.shape != shape:
+            self.state = self.state.new_zeros(shape)
+        return self.state
 
     def _check(self, shapes: list[Shape] | tuple[Shape, ...]) -> None:
         x, cont, *more = shapes
@@ -100,6 +107,13 @@ class Recurrent(Layer):
         if not fits or any(shape != (1, x[1], self.width) for shape in hidden):
             expected = "T x N x ..., T x N, any static N x ..., and any states 1 x N x num_output"
             raise self.error(f"its bottoms are {', '.join(map(describe, shapes))}, not {expected}")
+        weights = self.blob_specs[0], self.blob_specs[2]
+        for shape, first, spec in zip((x, *static), (2, 1), weights, strict=False):
+            if math.prod(shape[first:]) != spec.shape[1]:
+                expected = f"{spec.shape[1]} values from axis {first} on"
+                raise self.error(
+                    f"its bottom is {describe(shape)}, but its weights take {expected}"
+                )
 
 
 def _lstm_cell(cell: Tensor, gates: Tensor, cont: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """Layers that move values without changing them."""
 
 import math
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -39,9 +40,11 @@ class Concat(Layer):
 
     def forward(self, *bottoms: Tensor) -> Tensor:
         axis = self.along
-        if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in bottoms}) > 1:
+        first, *others = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in bottoms]
+        if any(other != first for other in others):
             shapes = " and ".join(describe(x.shape) for x in bottoms)
-            raise self.error(f"its bottoms may differ only on axis {axis}, but are {shapes}")
+            fix = "; match stride and pad" if axis == 1 else ""
+            raise self.error(f"its bottoms may differ only on axis {axis}, but are {shapes}{fix}")
         return torch.cat(bottoms, axis)
 
 
@@ -85,6 +88,9 @@ class Reshape(Layer):
         fits = known > 0 and (x.numel() % known == 0 if -1 in shape else x.numel() == known)
         if not (0 <= start <= end <= x.ndim and shape.count(-1) <= 1 and fits):
             cause = f"cannot reshape {describe(x.shape)} to {describe(shape)}"
+            if known > 0 and known != x.numel():
+                needed = f"a multiple of {known}" if -1 in shape else known
+                cause += f": it has {x.numel()} values, not {needed}"
             raise self.error(cause, "reshape_param")
         return x.reshape(shape)
 
@@ -102,11 +108,12 @@ class Slice(Layer):
         if not points:
             if size % parts:
                 raise self.error(f"axis {axis} of {describe(x.shape)} has no {parts} equal parts")
-            return x.chunk(parts, axis)
-        if len(points) != parts - 1 or sorted({0, *points, size}) != [0, *points, size]:
+            return x.split([size // parts] * parts, axis)
+        sizes = [end - start for start, end in pairwise([0, *points, size])]
+        if len(sizes) != parts or any(part < 1 for part in sizes):
             cause = f"{parts} tops need {parts - 1} rising slice points between 0 and {size}"
             raise self.error(cause, "slice_param", "slice_point")
-        return x.tensor_split(points, axis)
+        return x.split(sizes, axis)
 
 
 @register_layer("Tile")

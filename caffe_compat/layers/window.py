@@ -1,8 +1,10 @@
-"""The kernel, stride and pad options that Convolution and Pooling share."""
+"""The size options that several layers share: kernel, stride, pad and num_output."""
 
 from ..proto.binary import Shape
 from ..proto.schema import is_repeated
 from .base import MAX_BLOB_SIZE, Layer
+
+SHRUNK = "; use a smaller kernel, more pad, or less stride before it"
 
 
 def per_axis(layer: Layer, options: str, field: str, axes: int, default: int | None) -> Shape:
@@ -21,7 +23,8 @@ def per_axis(layer: Layer, options: str, field: str, axes: int, default: int | N
         sizes = [getattr(param, name) for name in pair]
     elif not sizes:
         if default is None:
-            raise layer.error(f"{field} is missing", options)
+            other = ", or set global_pooling: true" if options == "pooling_param" else ""
+            raise layer.error(f"{field} is missing; add it to {options}{other}", options)
         sizes = [default]
     if len(sizes) not in (1, axes):
         raise layer.error(f"give {field} once, or once for each of {axes} axes", options, field)
@@ -30,3 +33,13 @@ def per_axis(layer: Layer, options: str, field: str, axes: int, default: int | N
     if max(sizes) > MAX_BLOB_SIZE:
         raise layer.error(f"{stem} {max(sizes)} is too large", options, field)
     return tuple(sizes * axes)[:axes]
+
+
+def positive(layer: Layer, options: str, field: str = "num_output") -> int:
+    """A count that has no useful default."""
+    param = getattr(layer.param, options)
+    if not param.HasField(field):
+        raise layer.error(f"{field} is missing; add {options} {{ {field}: ... }}", options)
+    if (count := int(getattr(param, field))) < 1:
+        raise layer.error(f"{field} must be positive", options, field)
+    return count

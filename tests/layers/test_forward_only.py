@@ -80,7 +80,7 @@ def test_max_pooling_passes_nan_on():
     ("kind", "options", "cause"),
     [
         ("BN", "", "it is from SegNet, PSPNet and others"),
-        ("Zzz", "", 'there is no type "Zzz" in BVLC Caffe$'),
+        ("Zzz", "", 'there is no type "Zzz" in BVLC Caffe; a layer of your own'),
         (
             "Pooling",
             "pooling_param { kernel_size: 2 stride: 4000000000 }",
