@@ -1,0 +1,87 @@
+"""A net as an ONNX file, traced through the layers that we run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from ..errors import import_extra
+from ..graph.net import Net
+from ..layers.base import Layer
+from ..layers.custom import Custom
+from ..layers.neuron import Dropout
+from ..layers.pooling import Pooler
+from ..layers.recurrent import Recurrent
+from ..layers.sources import DummyData
+from .onnx_operators import onnx_steps
+from .onnx_sizes import free_axes, mentions_sizes
+
+if TYPE_CHECKING:
+    from .verify import Run
+
+MAX_BYTES = 2**31 - 2**24  # protobuf's limit on a message, less room for the graph
+
+
+def write_onnx(net: Net, path: Path) -> Run:
+    """Write a net that Input layers feed, and return a way to run the file in ONNX Runtime."""
+    import_extra("onnxruntime", "onnx")
+    ir = import_extra("onnxscript", "onnx").ir
+    from .onnx_graph import finish
+    from .onnx_trace import trace
+
+    _check(net)
+    with torch.no_grad():
+        steps = list(onnx_steps(net))
+    free = free_axes(net, steps)
+    # Tracing with symbols for sizes takes up to three times as long.
+    model = trace(net, steps, free if any(map(mentions_sizes, steps)) else ())
+    finish(model, net, steps, free)
+    ir.save(model, path, format="protobuf")
+    return _runner(net, path, [tensor.name for tensor in model.graph.inputs])
+
+
+def _runner(net: Net, path: Path, input_names: Sequence[str]) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # what it would log, it also raises
+    session = cache(lambda: onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]))
+
+    def run(inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        given = {name: inputs[blob] for name, blob in zip(input_names, net.inputs, strict=True)}
+        try:
+            outputs = session().run(None, given)
+        except Exception as error:  # its errors have no narrower base
+            raise net.origin.error(f"ONNX Runtime cannot run the export: {error}") from None
+        return dict(zip(net.outputs, outputs, strict=True))
+
+    return run
+
+
+def _check(net: Net) -> None:
+    for layer in net.sequence:
+        if obstacle := _obstacle(layer):
+            raise layer.error(f"it cannot be exported to ONNX: {obstacle}")
+    if not net.outputs:
+        raise net.origin.error("the net has no outputs, and an ONNX model needs one")
+    size = sum(learnable.blob.nbytes for learnable in net.learnables)
+    if size > MAX_BYTES:
+        raise net.origin.error(f"its weights are {size:,} bytes; an ONNX file holds {MAX_BYTES:,}")
+
+
+def _obstacle(layer: Layer) -> str | None:
+    drops = isinstance(layer, Dropout) or (
+        isinstance(layer, Pooler) and layer.method == "STOCHASTIC"
+    )
+    if (drops and layer.training) or (isinstance(layer, DummyData) and not layer.replayable):
+        return "it draws random numbers"
+    if not layer.replayable and not isinstance(layer, Custom):
+        return "it runs Python code or uses files"
+    if isinstance(layer, Recurrent) and layer.steps == 1 and not layer.exposed:
+        return "its one step needs the last run's state; set expose_hidden to pass that in and out"
+    return None

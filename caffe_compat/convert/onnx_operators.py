@@ -1,0 +1,170 @@
+"""The layers that ONNX has an operator for, and that tracing would take apart or tie to a size."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..graph.net import Net, Node
+from ..layers.arithmetic import Scale
+from ..layers.base import Layer
+from ..layers.detection import DetectionOutput, ROIPooling
+from ..layers.forks import ShuffleChannel
+from ..layers.inner_product import InnerProduct
+from ..layers.normalization import LRN, BatchNorm
+from ..layers.pooling import Pooling
+from ..layers.shaping import Flatten
+from ..proto.schema import enum_name
+
+Step = tuple[Layer, Node]
+
+
+def onnx_steps(net: Net) -> Iterator[Step]:
+    """The net's layers but its Inputs, each with the node to trace for it."""
+    steps = list(zip(net.sequence, net.nodes, strict=True))
+    readers = {node.bottoms: (layer, node) for layer, node in steps}
+    made = set(net.inputs.values())
+    for layer, node in steps:
+        if made.issuperset(node.tops):
+            continue
+        operation, tops = node.operation, node.tops
+        if isinstance(layer, BatchNorm) and layer.use_global_stats:
+            affine = layer.blobs[3:]
+            reader, after = readers.get(tops, (None, node))
+            if not affine and isinstance(reader, Scale) and _continues(reader, layer):
+                affine, tops = reader.blobs, after.tops
+            operation = _batch_normalization(layer, *affine)
+        elif isinstance(layer, LRN) and _suits_lrn(layer):
+            operation = partial(_lrn, layer)
+        elif isinstance(layer, Pooling) and _suits_pool(layer):
+            operation = partial(_pool, layer)
+        elif _flattens_items(layer):
+            operation = partial(_on_rows, layer)
+        elif isinstance(layer, ShuffleChannel):
+            order = layer(torch.arange(net.shapes[tops[0]][1])[None])[0]
+            operation = partial(torch.index_select, dim=1, index=order)
+        elif isinstance(layer, ROIPooling):
+            operation = partial(_roi_pool, layer)
+        elif isinstance(layer, DetectionOutput):
+            operation = partial(layer, suppress=_non_max_suppression)
+        made.update(tops)
+        yield layer, Node(operation, node.bottoms, tops)
+
+
+def _operator(
+    name: str, x: Tensor, *more: Tensor, shape: Sequence[int] | None = None, **attributes: Any
+) -> Tensor:
+    return torch.onnx.ops.symbolic(
+        name, (x, *more), attributes, dtype=x.dtype, shape=shape or x.shape
+    )
+
+
+def _continues(scale: Scale, norm: BatchNorm) -> bool:
+    """True if it has one factor a channel, and works in place, so that no named blob is lost."""
+    per_channel = scale.first_axis == 1 and scale.blobs[0].shape == (norm.channels,)
+    return per_channel and scale.param.top == scale.param.bottom
+
+
+def _batch_normalization(
+    layer: BatchNorm, scale: Tensor | None = None, bias: Tensor | None = None
+) -> Callable[[Tensor], Tensor]:
+    mean, variance = layer.stored_statistics()
+    scale = torch.ones_like(mean) if scale is None else scale
+    bias = torch.zeros_like(mean) if bias is None else bias
+    return lambda x: _operator(
+        "BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.eps
+    )
+
+
+def _suits_lrn(layer: LRN) -> bool:
+    options = layer.param.lrn_param
+    across = enum_name(options, "norm_region") == "ACROSS_CHANNELS"
+    return across and options.alpha > 0 and options.beta > 0  # ONNX Runtime takes no others
+
+
+def _lrn(layer: LRN, x: Tensor) -> Tensor:
+    options = layer.param.lrn_param
+    return _operator(
+        "LRN", x, size=options.local_size, alpha=options.alpha, beta=options.beta, bias=options.k
+    )
+
+
+def _suits_pool(layer: Pooling) -> bool:
+    if layer.method == "AVE":  # ONNX cannot average a window that holds no cell
+        return not _may_be_empty(layer)
+    return layer.method == "MAX" and not layer.with_mask
+
+
+def _may_be_empty(layer: Pooling) -> bool:
+    """True if, at some sizes, the last window starts outside the bottom."""
+    gaps = any(s > k for s, k in zip(layer.stride, layer.kernel or (), strict=False))
+    return gaps and layer.ceil and not any(layer.pad)
+
+
+def _pool(layer: Pooling, x: Tensor) -> Tensor:
+    """Runtimes disagree on ceil_mode. A longer pad at the end rounds up too, at any size."""
+    kind = {"MAX": "MaxPool", "AVE": "AveragePool"}[layer.method]
+    if layer.kernel is None:
+        return _operator(f"Global{kind}", x, shape=(*x.shape[:2], 1, 1))
+    kernels, strides, pads = layer.kernel, layer.stride, layer.pad
+    ends = [pad + (stride - 1) * layer.ceil for pad, stride in zip(pads, strides, strict=True)]
+    if not _may_be_empty(layer):
+        ends = [min(end, kernel - 1) for end, kernel in zip(ends, kernels, strict=True)]
+    counts = [
+        (size + pad + end - kernel) // stride + 1
+        for size, pad, end, kernel, stride in zip(
+            x.shape[2:], pads, ends, kernels, strides, strict=True
+        )
+    ]
+    pool = partial(
+        _operator, kind, shape=(*x.shape[:2], *counts), kernel_shape=kernels, strides=strides
+    )
+    if _may_be_empty(layer):
+        return pool(F.pad(x, (0, ends[1], 0, ends[0]), value=torch.finfo(x.dtype).min))
+    if kind == "MaxPool" or not any(pads):
+        return pool(x, pads=[*pads, *ends])
+    if tuple(ends) == pads:
+        return pool(x, pads=[*pads, *ends], count_include_pad=1)
+    # An average counts the declared pad, but not the overhang beyond it.
+    overhangs = [end - pad for end, pad in zip(ends, pads, strict=True)]
+    return pool(F.pad(x, (pads[1], pads[1], pads[0], pads[0])), pads=[0, 0, *overhangs])
+
+
+def _flattens_items(layer: Layer) -> bool:
+    if isinstance(layer, Flatten):
+        return (layer.param.flatten_param.axis, layer.param.flatten_param.end_axis) == (1, -1)
+    return isinstance(layer, InnerProduct) and layer.first_axis == 1
+
+
+def _on_rows(layer: Layer, x: Tensor) -> Tensor:
+    rows = (x.shape[0], math.prod(x.shape[1:]))
+    return layer(x if x.ndim == 2 else _operator("Flatten", x, shape=rows))
+
+
+def _roi_pool(layer: ROIPooling, x: Tensor, regions: Tensor) -> Tensor:
+    (shape,), scale = (
+        layer.top_shapes(x.shape, regions.shape),
+        layer.param.roi_pooling_param.spatial_scale,
+    )
+    rows = regions.reshape(-1, 5)
+    return _operator(
+        "MaxRoiPool", x, rows, shape=shape, pooled_shape=shape[2:], spatial_scale=scale
+    )
+
+
+def _non_max_suppression(boxes: Tensor, scores: Tensor, least: float, overlap: float) -> Tensor:
+    scores, count = scores[:, None], scores.shape[1]
+    high = scores > least
+    # A box with no area overlaps nothing in Caffe, which runtimes differ on.
+    solid = ((boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1]))[:, None]
+    # Ranks stand in for the scores, since OpenCV takes none below 0 and ties have no set order.
+    ranks = torch.arange(count, 0, -1, dtype=scores.dtype) * (high & solid)
+    inputs = boxes, ranks, *(torch.tensor([limit]) for limit in (count, overlap, 0.5))
+    # Nothing reads the number of places, so 1 stands in for it.
+    places = torch.onnx.ops.symbolic("NonMaxSuppression", inputs, dtype=torch.int64, shape=(1, 3))
+    kept = _operator("GatherND", scores, places, shape=(1,))
+    return _operator("ScatterND", scores.where(high & ~solid, -math.inf), places, kept)[:, 0]
