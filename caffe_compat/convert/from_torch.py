@@ -1,11 +1,12 @@
 """A PyTorch module as a net and weights that Caffe 1.0 loads."""
 
 import copy
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, fx, nn
-from torch.fx.passes.shape_prop import ShapeProp
+from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..files import StrPath, write_atomically
@@ -15,56 +16,93 @@ from ..proto.origin import Origin, Source
 from ..proto.schema import TEST, Message, NetState
 from ..proto.text import write_text
 from ..rng.stream import RandomStream
-from .torch_operations import Builder, Unsupported
+from .tracing.builder import Unsupported
+from .tracing.tracer import Tracer, tensors_in
 
-TOLERANCE = 1e-4  # of the largest output
+TOLERANCE = 1e-4  # of an output's largest value
+_LARGEST_INLINE = 1024
 
 
 @dataclass(frozen=True)
 class CaffeModel:
     param: Message  # a NetParameter whose layers hold their blobs
-    difference: float  # the largest on the example, between this net's outputs and the module's
+    outputs: list[str]  # the blob of each tensor that the module returns, in order
+    difference: float  # the largest found between these and the module's
+
+    @property
+    def definition(self) -> Message:
+        """The net without its blobs, except small constants that it needs to train from scratch."""
+        net = copy.deepcopy(self.param)
+        for layer in net.layer:
+            fixed = layer.param and not layer.param[0].lr_mult
+            filled = layer.convolution_param.HasField("weight_filler")
+            if not fixed or filled or len(layer.blobs[0].data) > _LARGEST_INLINE:
+                layer.ClearField("blobs")
+        return net
 
     def save(self, prototxt: StrPath | None, caffemodel: StrPath | None) -> None:
         if caffemodel:
             write_atomically(caffemodel, [self.param.SerializeToString()])
         if prototxt:
-            bare = copy.deepcopy(self.param)
-            for layer in bare.layer:
-                layer.ClearField("blobs")
-            write_text(prototxt, bare)
+            write_text(prototxt, self.definition)
 
 
+@torch.inference_mode(False)  # whose tensors do not count the writes to them
 @torch.no_grad()
-def from_torch(module: nn.Module, example: Tensor) -> CaffeModel:
+def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeModel:
     """Convert what the module computes in eval mode, on inputs shaped like the example.
 
     Layers take the names of the submodules, and a BatchNorm's Scale that name with "_scale". The
-    result is run on the example, and an error raised unless it agrees with the module.
+    result is run on the example and on a random input, and must agree with the module on both.
     """
-    kind = type(module).__name__
-    module, example = copy.deepcopy(module).cpu().float().eval(), example.detach().cpu().float()
+    kind, examples = type(module).__name__, tensors_in(example)
+    if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
+        raise CaffeError(f"from_torch takes an nn.Module that is written in Python, not a {kind}")
+    if not examples:
+        raise CaffeError("from_torch's example must be a tensor, or a tuple of them")
+    module, examples = _plain_copy(module), [x.detach().cpu().float() for x in examples]
+    generator = torch.Generator().manual_seed(0)
+    trials = examples, [torch.randn(x.shape, generator=generator) for x in examples]
     try:
-        # A lone torch.nn layer would otherwise be traced through, down to functions.
-        traced = fx.symbolic_trace(nn.Sequential(module) if not list(module.children()) else module)
-    except (fx.proxy.TraceError, TypeError, RuntimeError) as error:
-        raise CaffeError(f"{kind} cannot be traced: {error}") from None
-    expected = module(example.clone())
-    ShapeProp(traced).propagate(example.clone())
-    builder = Builder(traced, kind)
-    for node in traced.graph.nodes:
-        try:
-            builder.convert(node)
-        except Unsupported as cause:
-            raise CaffeError(
-                f'{kind}: "{node.name}" has no counterpart in Caffe: {cause}'
-            ) from None
-
-    definition = NetDefinition(builder.net, Origin(Source(kind)))
-    net = Net(definition, NetState(phase=TEST), RandomStream(0))
+        expected = [tensors_in(module(*(x.clone() for x in inputs))) for inputs in trials]
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise CaffeError(f"{kind} cannot run on the example: {error}") from error
+    tracer, names = Tracer(module), _input_names(module, len(examples))
+    try:
+        tops = tracer.run({name: x.clone() for name, x in zip(names, examples, strict=True)})
+    except Unsupported as cause:
+        raise CaffeError(f"{kind}: {cause}") from None
+    param, outputs = tracer.net.finish(kind, tops)
+    net = Net(NetDefinition(param, Origin(Source(kind))), NetState(phase=TEST), RandomStream(0))
     net.initialize()
-    result = net.evaluate(dict.fromkeys(net.inputs.values(), example))[net.outputs[builder.output]]
-    difference = (result - expected).abs().max().item()
-    if not difference <= TOLERANCE * expected.abs().max():
-        raise CaffeError(f"{kind}: the converted net's output differs by {difference:g}")
-    return CaffeModel(builder.net, difference)
+    differences = []
+    for inputs, theirs in zip(trials, expected, strict=True):
+        values = net.evaluate(dict(zip(net.inputs.values(), inputs, strict=True)))
+        for name, tensor in zip(outputs, theirs, strict=True):
+            differences.append(_difference(values[net.outputs[name]], tensor, f'{kind}: "{name}"'))
+    return CaffeModel(param, outputs, max(differences))
+
+
+def _plain_copy(module: nn.Module) -> nn.Module:
+    # weight_norm and pruning keep computed weights, which deepcopy refuses.
+    kept = (x for part in module.modules() for x in tensors_in(list(vars(part).values())))
+    computed = {id(x): x.detach().clone() for x in kept if not x.is_leaf}
+    return copy.deepcopy(module, computed).cpu().float().eval()
+
+
+def _input_names(module: nn.Module, count: int) -> list[str]:
+    names = list(inspect.signature(module.forward).parameters)
+    if count == 1:
+        return ["data"]
+    return names[:count] if len(names) >= count else [f"data{i}" for i in range(count)]
+
+
+def _difference(ours: Tensor, theirs: Tensor, what: str) -> float:
+    if ours.shape != theirs.shape:
+        raise CaffeError(f"{what} has another shape in the converted net")
+    # A random input may lie outside what the module can take the root or logarithm of.
+    defined = theirs.isfinite()
+    difference = (ours - theirs).where(defined, 0).abs().max().item()
+    if not difference <= TOLERANCE * theirs.where(defined, 0).abs().max():
+        raise CaffeError(f"{what} differs by {difference:g} in the converted net")
+    return difference
