@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger("caffe_compat")
+# The lines that come every few iterations, which a progress bar takes the place of.
+routine_log = log.getChild("routine")
 
 
 class GlogFormatter(logging.Formatter):
@@ -23,11 +25,29 @@ class GlogFormatter(logging.Formatter):
         )
 
 
-def log_to_stderr() -> None:
+def _stderr_handler() -> logging.Handler:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(GlogFormatter())
-    log.handlers = [handler]
+    return handler
+
+
+def log_to_stderr() -> None:
+    log.handlers = [_stderr_handler()]
     log.setLevel(logging.INFO)
+
+
+@contextmanager
+def routine_left_out() -> Iterator[None]:
+    """Send all but the routine lines to what is now stderr. A log file still gets every line."""
+    handlers = log.handlers
+    files = [handler for handler in handlers if isinstance(handler, logging.FileHandler)]
+    terminal = _stderr_handler()
+    terminal.addFilter(lambda record: record.name != routine_log.name)
+    log.handlers = [terminal, *files]
+    try:
+        yield
+    finally:
+        log.handlers = handlers
 
 
 def new_log_file(folder: Path) -> Path:
@@ -37,7 +57,8 @@ def new_log_file(folder: Path) -> Path:
 
 @contextmanager
 def log_also_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
+    # Opened at once, it would leave an empty file for each rank that logs nothing.
+    handler = logging.FileHandler(path, encoding="utf-8", errors="surrogateescape", delay=True)
     handler.setFormatter(GlogFormatter())
     log.addHandler(handler)
     try:

@@ -8,6 +8,7 @@ from ..errors import CaffeError
 from ..glog import log
 from ..proto.definitions import SolverDefinition
 from ..proto.schema import enum_name
+from .ranks.place import Place, given_place
 
 CPU = torch.device("cpu")
 
@@ -22,21 +23,26 @@ def requested_gpus(flag: str) -> list[torch.device]:
     known = [str(i) for i in range(count)]
     if flag != "all" and not set(words) <= set(known):
         raise CaffeError(f"-gpu {flag}: the GPUs here are {', '.join(known)}")
+    if len(set(words)) < len(words):
+        raise CaffeError(f"-gpu {flag}: name each GPU once")
     return [torch.device("cuda", int(i)) for i in (known if flag == "all" else words)]
 
 
 def choose_device(flag: str | None, solver: SolverDefinition | None = None) -> torch.device:
-    """`-gpu` if given; otherwise a GPU only if the solver file spells out `solver_mode: GPU`."""
+    """`-gpu` if given; otherwise a GPU only if the solver file spells out `solver_mode: GPU`.
+
+    The ranks of a machine take one each, in order: those of `-gpu`, or those from `device_id` on.
+    """
+    place = given_place() or Place()
     if flag:
-        first, *others = requested_gpus(flag)
-        if others:
-            raise CaffeError(f"-gpu {flag}: running on several GPUs is not supported; name one")
-        return first
+        if len(gpus := requested_gpus(flag)) <= place.local_rank:
+            raise CaffeError(f"-gpu {flag}: too few for the {place.local_count} ranks here")
+        return gpus[place.local_rank]
     if not solver or not solver.param.HasField("solver_mode"):
         return CPU
     if enum_name(solver.param, "solver_mode") == "CPU":
         return CPU
-    count, wanted = torch.cuda.device_count(), solver.param.device_id
+    count, wanted = torch.cuda.device_count(), solver.param.device_id + place.local_rank
     if not count:
         log.warning("solver_mode is GPU, but there is none here: running on the CPU.")
         return CPU

@@ -1,12 +1,14 @@
 """One iteration of training, which on a GPU never waits for the device."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from .arena import Arena
+from .ranks.gradients import GradientSum
 from .runner import Pass, Runner
 from .streams import Replayed
 from .update import Update, apply_update
@@ -46,13 +48,22 @@ class LossScale:
 
 
 class TrainStep:
-    """`iter_size` passes, clipping, and the update. With one pass, all of it is one graph."""
+    """`iter_size` passes, clipping, and the update. With one pass, all of it is one graph.
+
+    With several ranks, `across_ranks` sums their gradients during the last pass. No graph is made.
+    """
 
     def __init__(
-        self, runner: Runner, arena: Arena, update: Update, iter_size: int, clip: float
+        self,
+        runner: Runner,
+        arena: Arena,
+        update: Update,
+        iter_size: int,
+        clip: float,
+        across_ranks: GradientSum | None = None,
     ) -> None:
         self.runner, self.arena, self.update = runner, arena, update
-        self.iter_size, self.clip = iter_size, clip
+        self.iter_size, self.clip, self._across_ranks = iter_size, clip, across_ranks
         engine, device = runner.engine, runner.engine.device
         self.loss_scale = LossScale(device) if engine.precision == "fp16" else None
         for layer in runner.net.sequence if self.loss_scale else ():
@@ -70,12 +81,13 @@ class TrainStep:
             from .kernels.update import FusedUpdate
 
             self._apply = fused = FusedUpdate(update, arena, self._rate)
-            if iter_size == 1 and clip < 0 and not self.loss_scale:
+            if iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks:
                 # No blob's update depends on another's gradient, so none need wait for the end.
                 arena.consumer = fused.update_blob
-        self.whole = Replayed(self._pass_and_update, runner.capturable)
-        self._pass_alone = Replayed(self._pass, runner.capturable)
-        self._update_alone = Replayed(self._update, runner.capturable)
+        capturable = runner.capturable and not across_ranks
+        self.whole = Replayed(self._pass_and_update, capturable)
+        self._pass_alone = Replayed(self._pass, capturable)
+        self._update_alone = Replayed(self._update, capturable)
 
     def __call__(self, rate: float) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite."""
@@ -85,12 +97,13 @@ class TrainStep:
         if self.update.keep_steps:
             self.arena.gradients.zero_()
         self.unread += 1
-        if self.iter_size == 1:
+        if self.iter_size == 1 and not self._across_ranks:
             self.runner.prepare()
             return self.whole(self.runner.steady_shapes)
-        for _ in range(self.iter_size):
-            self.runner.prepare()
-            result = self._pass_alone(self.runner.steady_shapes)
+        for _ in range(self.iter_size - 1):
+            self._next_pass()
+        with self._across_ranks.around_last_pass() if self._across_ranks else nullcontext():
+            result = self._next_pass()
         self._update_alone()
         return result
 
@@ -99,6 +112,10 @@ class TrainStep:
         count, self.unread = self.unread, 0
         losses = self._losses.latest(count * self.iter_size).view(count, self.iter_size).mean(1)
         return list(zip(losses.tolist(), self._norms.latest(count).tolist(), strict=True))
+
+    def _next_pass(self) -> Pass:
+        self.runner.prepare()
+        return self._pass_alone(self.runner.steady_shapes)
 
     def _pass_and_update(self) -> Pass:
         result = self._pass()
@@ -114,6 +131,8 @@ class TrainStep:
 
     def _update(self) -> None:
         factor, finite = self._one / self.loss_scale.value if self.loss_scale else self._one, None
+        if self._across_ranks:
+            factor = factor / self._across_ranks.count
         if self.clip >= 0 or self.loss_scale:
             # By rows first: a plain float32 sum of millions of squares would lose digits.
             norm = self.arena.gradients.norm(dim=1).norm() * factor

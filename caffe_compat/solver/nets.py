@@ -4,13 +4,21 @@ import copy
 
 from ..glog import log
 from ..graph.hazards import hazards
+from ..graph.memory import require_memory
 from ..graph.net import Net
 from ..graph.state import merged_state
 from ..proto.definitions import NetDefinition, SolverDefinition, read_net
-from ..proto.schema import TEST, TRAIN, NetState, is_repeated
+from ..proto.schema import TEST, TRAIN, Message, NetState, is_repeated
 from ..rng.stream import RandomStream
+from .rules import make_update
 
 TRAIN_FIELDS = ("net", "net_param", "train_net", "train_net_param")
+
+
+def check_settings(solver: SolverDefinition) -> None:
+    for field in "average_loss", "iter_size":
+        if getattr(solver.param, field) < 1:
+            raise solver.error(f"{field} must be at least 1", field)
 
 
 def net_definitions(solver: SolverDefinition) -> list[NetDefinition]:
@@ -36,18 +44,24 @@ def net_definitions(solver: SolverDefinition) -> list[NetDefinition]:
     return [train, *tests]
 
 
+def net_states(solver: SolverDefinition, definitions: list[NetDefinition]) -> list[Message]:
+    """The state of each of those nets, or of the first few."""
+    param = solver.param
+    wanted = [(TRAIN, param.train_state)]
+    wanted += [(TEST, state) for state in param.test_state or [NetState()] * len(definitions)]
+    return [
+        merged_state(NetState(phase=phase), net.param.state, state)
+        for net, (phase, state) in zip(definitions, wanted, strict=False)
+    ]
+
+
 def build_nets(
     solver: SolverDefinition, definitions: list[NetDefinition], stream: RandomStream
 ) -> list[Net]:
     """Those nets in their states, filled in order."""
-    param, (train, *tests) = solver.param, definitions
-    test_states = param.test_state or [NetState()] * len(tests)
-    wanted = [(train, TRAIN, param.train_state)]
-    wanted += [(net, TEST, state) for net, state in zip(tests, test_states, strict=True)]
-    nets = [
-        Net(net, merged_state(NetState(phase=phase), net.param.state, state), stream, index)
-        for index, (net, phase, state) in enumerate(wanted)
-    ]
+    param, states = solver.param, net_states(solver, definitions)
+    nets = [Net(net, states[index], stream, index) for index, net in enumerate(definitions)]
+    require_memory(nets, make_update(solver).history_slots)
     warnings: dict[str, None] = {}
     for net in nets:
         net.initialize()

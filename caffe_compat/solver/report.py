@@ -1,10 +1,13 @@
 """A net's outputs as Caffe logs them, and their means over a test."""
 
+import math
+import time
 from collections.abc import Iterator
 
 import torch
 
 from ..engine.runner import Pass
+from ..glog import routine_log
 from ..graph.net import Net
 
 
@@ -15,6 +18,31 @@ def output_lines(net: Net, result: Pass, weighted: bool = True) -> Iterator[str]
         for value in output.flatten().tolist():
             share = f" (* {weight:g} = {weight * value:g} loss)" if weight else ""
             yield f"{name} = {value:g}{share}"
+
+
+class Display:
+    """The lines of every `interval` iterations, with the speed since the last."""
+
+    def __init__(self, net: Net, interval: int, iteration: int) -> None:
+        self._net, self._interval = net, interval
+        self._last = iteration, time.perf_counter()
+
+    def show(self, iteration: int, loss: float, result: Pass) -> None:
+        (last, then), now = self._last, time.perf_counter()
+        self._last, lapse = (iteration, now), now - then
+        speed = f"{(iteration - last) / lapse:g} iter/s, {lapse:g}s/{self._interval} iters"
+        routine_log.info(f"Iteration {iteration} ({speed}), loss = {loss:g}")
+        for k, line in enumerate(output_lines(self._net, result)):
+            routine_log.info(f"    Train net output #{k}: {line}")
+
+
+def report_clipping(norms: list[float], limit: float) -> None:
+    for norm in norms:
+        if 0 <= limit < norm < math.inf:
+            routine_log.info(
+                f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
+                f"by scale factor {limit / norm:g}"
+            )
 
 
 class MeanScore:

@@ -6,10 +6,12 @@ They are not torch.optim's: SGD keeps the rate inside its history, and Adam's de
 """
 
 import math
+from collections.abc import Iterator
 
 from torch import Tensor, sqrt
 
 from ..engine.update import Update
+from ..errors import CaffeError
 from ..proto.definitions import SolverDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import Message
@@ -80,16 +82,8 @@ def bias_correction(param: Message, iteration: int) -> float:
 
 def make_update(solver: SolverDefinition) -> Update:
     param = solver.param
-    if param.type not in RULES:
-        hint = suggestion(param.type, RULES) or f"; the types are {', '.join(RULES)}"
-        raise solver.error(f'there is no solver type "{param.type}"{hint}', "type")
-    if param.type in ("AdaGrad", "RMSProp") and param.momentum:
-        raise solver.error(f"{param.type} takes no momentum", "momentum")
-    for field in {"RMSProp": ["rms_decay"], "Adam": ["momentum", "momentum2"]}.get(param.type, []):
-        if not 0 <= getattr(param, field) < 1:
-            raise solver.error(f"{field} must be at least 0 and less than 1", field)
-    if param.regularization_type not in ("L1", "L2"):
-        raise solver.error('regularization_type must be "L1" or "L2"', "regularization_type")
+    if faults := [str(solver.error(cause, field)) for field, cause in _faults(param)]:
+        raise CaffeError("\n".join(faults))
     rule, slots = RULES[param.type]
     decay = param.rms_decay if param.type == "RMSProp" else param.momentum2
     return Update(
@@ -100,3 +94,16 @@ def make_update(solver: SolverDefinition) -> Update:
         l1=param.regularization_type == "L1",
         keep_steps=param.snapshot_diff,
     )
+
+
+def _faults(param: Message) -> Iterator[tuple[str, str]]:
+    if param.type not in RULES:
+        hint = suggestion(param.type, RULES) or f"; the types are {', '.join(RULES)}"
+        yield "type", f'there is no solver type "{param.type}"{hint}'
+    if param.type in ("AdaGrad", "RMSProp") and param.momentum:
+        yield "momentum", f"{param.type} takes no momentum"
+    for field in {"RMSProp": ["rms_decay"], "Adam": ["momentum", "momentum2"]}.get(param.type, []):
+        if not 0 <= getattr(param, field) < 1:
+            yield field, f"{field} must be at least 0 and less than 1"
+    if param.regularization_type not in ("L1", "L2"):
+        yield "regularization_type", 'regularization_type must be "L1" or "L2"'

@@ -1,7 +1,7 @@
 """The training loop."""
 
 import math
-import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,26 +9,35 @@ from statistics import fmean
 
 from ..engine.arena import Arena
 from ..engine.engine import Engine
+from ..engine.ranks.gradients import GradientSum
+from ..engine.ranks.group import ALONE, Ranks
 from ..engine.runner import Pass, Runner, place
 from ..engine.step import TrainStep
 from ..errors import CaffeError
 from ..files import StrPath
-from ..glog import log
+from ..glog import log, routine_log
 from ..graph.net import Net
 from ..graph.weights import load_weights, share_weights
-from ..proto.definitions import SolverDefinition, read_weights
+from ..proto.definitions import SolverDefinition
 from ..proto.schema import Message, SolverState
+from ..proto.weights import read_weights
 from ..rng.stream import RandomStream
-from .nets import build_nets, net_definitions
+from .debug import DebugRunner
+from .memory import suggesting_smaller_batches
+from .nets import check_settings
 from .policies import Schedule
-from .report import MeanScore, output_lines
+from .ranks import build_own_nets, start_alike
+from .report import Display, report_clipping
 from .resume import RunState
 from .rules import bias_correction, make_update
 from .signals import Requests
 from .snapshot import SnapshotWriter, load_snapshot
+from .testing import Tester
 
 
 class Solver:
+    """With several ranks, each has one and makes the same calls. Rank 0 alone touches snapshots."""
+
     def __init__(
         self,
         definition: SolverDefinition,
@@ -36,63 +45,71 @@ class Solver:
         *,
         stream: RandomStream | None = None,
         watch: Callable[[Net], None] | None = None,
+        ranks: Ranks = ALONE,
+        keep: int | None = None,
     ) -> None:
         """`watch` is shown each net before it is fused, and keeps each step in the gradients."""
-        self.definition, self.engine = definition, engine
+        self.definition, self.engine, self.ranks = definition, engine, ranks
         self.param = param = definition.param
-        _check(definition)
+        check_settings(definition)
         update, self.schedule = make_update(definition), Schedule(definition)
         update = replace(update, keep_steps=True) if watch else update
-        stream = stream or RandomStream()
-        if param.random_seed >= 0:
-            stream.reseed(param.random_seed)
-        log.info(f"Random seed: {stream.seed}")
-        self.net, *self.test_nets = nets = build_nets(
-            definition, net_definitions(definition), stream
-        )
+        nets = build_own_nets(definition, engine, stream or RandomStream(), ranks)
+        self.net, *self.test_nets = nets
         for net in nets:
             place(net, engine)
             if watch:
                 watch(net)
-        self.arena = Arena(self.net, engine, update.history_slots)
+        self.arena = arena = Arena(self.net, engine, update.history_slots)
         for net in self.test_nets:
             share_weights(net, self.net)
-        runner = Runner(self.net, engine, self.arena, passes=param.max_iter * param.iter_size)
-        self.train_step = TrainStep(
-            runner, self.arena, update, param.iter_size, param.clip_gradients
-        )
         tests = param.max_iter // max(param.test_interval, 1) + 1
-        self.test_runners = [
-            Runner(net, engine, self.arena, passes=tests * count)
-            for net, count in zip(self.test_nets, param.test_iter, strict=True)
-        ]
-        self.snapshots = SnapshotWriter(definition, self.net, self.arena)
+        passes = param.max_iter * param.iter_size, *(tests * count for count in param.test_iter)
+        runner, *self.test_runners = (
+            (DebugRunner if param.debug_info else Runner)(net, engine, arena, passes=count)
+            for net, count in zip(nets, passes, strict=False)
+        )
+        overlap = not param.debug_info  # which reads this rank's own gradients
+        summed = GradientSum(self.net, arena, engine, overlap) if ranks.count > 1 else None
+        self.train_step = TrainStep(
+            runner, arena, update, param.iter_size, param.clip_gradients, summed
+        )
+        self.tester = Tester(param, self.test_runners)
+        self.snapshots = SnapshotWriter(definition, self.net, arena, keep)
         self.requests = Requests()
         self.extra_snapshots: set[int] = set()  # iterations, besides those of `snapshot`
-        self.on_test: Callable[[int, Pass], None] | None = (
-            None  # given a test net's index and means
-        )
+        # Given a test net's index and means; and an iteration, its rate and its last pass.
+        self.on_test: Callable[[int, Pass], None] | None = None
+        self.on_display: Callable[[int, float, Pass], None] | None = None
         self.iter = 0
         self._losses: deque[float] = deque(maxlen=param.average_loss)
-        self._state = RunState(param.type, stream, nets, self._losses, self.train_step.loss_scale)
+        self._state = RunState(param, nets, self._losses, self.train_step.loss_scale, ranks)
         self._before_test: Message | None = None
-        self._last_display = self.iter, time.perf_counter()
+        self._display = Display(self.net, param.display, self.iter)
+
+    @property
+    def loss(self) -> float | None:
+        """The mean of the last `average_loss` losses read so far. Any thread may ask."""
+        losses = self._losses.copy()
+        return fmean(losses) if losses else None
 
     def finetune(self, paths: Sequence[StrPath]) -> None:
         """Load weights files in order, by layer name."""
-        for path in paths:
-            log.info(f"Finetuning from {path}")
-        load_weights([self.net, *self.test_nets], [read_weights(path) for path in paths])
-        self.arena.refresh()
+        if self.ranks.is_root:
+            for path in paths:
+                log.info(f"Finetuning from {path}")
+            load_weights([self.net, *self.test_nets], [read_weights(path) for path in paths])
+        start_alike(self.arena, self.ranks)
+        self._state.first_weights = zlib.crc32(self.arena.weights.cpu().numpy().data)
 
     def restore(self, path: StrPath) -> None:
         log.info(f"Resuming from {path}")
-        state = load_snapshot(path, self.net, self.arena)
-        self.arena.refresh()
+        loaded = load_snapshot(path, self.net, self.arena) if self.ranks.is_root else None
+        state: Message = self.ranks.gather(loaded)[0]
+        start_alike(self.arena, self.ranks)
         self.iter, self.schedule.current_step = state.iter, max(state.current_step, 0)
+        self.snapshots.resumed_from(path, state)
         if state.HasField("resume"):
-            if (written := state.resume.solver_type) != self.param.type:
-                log.warning(f"{path}: its history is {written}'s, read here as {self.param.type}'s")
             self._state.restore(state.resume, str(path))
         else:
             log.info(
@@ -101,63 +118,72 @@ class Solver:
         log.info(f"Resumed after {self.iter} iterations, at rate {self.schedule.rate(self.iter):g}")
 
     def solve(self) -> None:
-        """Train to max_iter, or until a stop is requested."""
+        """Train to max_iter, or until a stop is requested. Call `finetune` or `restore` first."""
         param = self.param
-        if param.snapshot or param.snapshot_after_train:
-            self.snapshots.check()
+        if self.ranks.is_root:
+            self.snapshots.remove_leftovers()
+            if param.snapshot or param.snapshot_after_train:
+                self.snapshots.check()
         log.info(f"Solving {self.net.name}")
         log.info(f"Learning Rate Policy: {param.lr_policy}")
         try:
-            self.step(param.max_iter - self.iter)
-            if param.snapshot_after_train and not self._due(param.snapshot):
+            stopped = self.step(param.max_iter - self.iter)
+            if (stopped or param.snapshot_after_train) and not self._due(param.snapshot):
                 self.snapshot()
         finally:
             self.snapshots.wait()
-        if self.requests.stop:
+        if stopped:
             log.info("Optimization stopped early.")
             return
         if self._due(param.display):
             self._losses.append(self.train_step.runner.score().loss.item())
-            log.info(f"Iteration {self.iter}, loss = {fmean(self._losses):g}")
+            log.info(f"Iteration {self.iter}, loss = {self.loss:g}")
         if self._due(param.test_interval):
             self.test_all()
         self.snapshots.wait()
         log.info("Optimization Done.")
 
-    def step(self, count: int) -> None:
-        """Run iterations, with the tests, displays and snapshots that fall due."""
-        param = self.param
-        self._last_display = self.iter, time.perf_counter()
+    def step(self, count: int) -> bool:
+        """Run iterations, with the tests, displays and snapshots that fall due. True if stopped."""
+        param, requests, stop = self.param, self.requests, False
+        self._display = Display(self.net, param.display, self.iter)
         for _ in range(count):
             if self._due(param.test_interval) and (self.iter or param.test_initialization):
                 self.test_all()
-                if self.requests.stop:
+                (stop,) = self.ranks.any(requests.stop)
+                if stop:
                     break
             self.iterate(display=self._due(param.display))
-            wanted = self.requests.snapshot or self.iter in self.extra_snapshots
-            if wanted or self._due(param.snapshot):
+            stop, wanted = self.ranks.any(requests.stop, requests.snapshot)
+            if wanted or self.iter in self.extra_snapshots or self._due(param.snapshot):
                 self.snapshot()
-            if self.requests.stop:
+            if stop:
                 break
         self._catch_up()
+        return stop
 
     def iterate(self, display: bool = False) -> None:
         """One update."""
+        param, step = self.param, self.train_step
         now, previous_step = self.iter, self.schedule.current_step
-        if display and self.param.clip_gradients >= 0:
+        if display and param.clip_gradients >= 0:
             self._catch_up()  # so that earlier steps' clipping lines come before this display
+        if isinstance(step.runner, DebugRunner):
+            step.runner.logging = display
         rate = self.schedule.advance(now)
-        result = self.train_step(rate * bias_correction(self.param, now))
+        with suggesting_smaller_batches(self.net, "iter_size", param.iter_size):
+            result = step(rate * bias_correction(param, now))
         self.iter += 1
         self._before_test = None
-        read = display or self.train_step.unread == self.train_step.max_unread
-        norms = self._read_steps() if read else []
+        norms = self._read_steps() if display or step.unread == step.max_unread else []
         if display:
-            self._display(now, result)
+            self._display.show(now, fmean(self._losses), result)
         self.schedule.report_drop(now, previous_step)
         if display:
-            log.info(f"Iteration {now}, lr = {rate:g}")
-        self._report_clipping(norms)
+            routine_log.info(f"Iteration {now}, lr = {rate:g}")
+            if self.on_display:
+                self.on_display(now, rate, result)
+        report_clipping(norms, param.clip_gradients)
 
     def restart_loss_window(self) -> None:
         self._losses.clear()
@@ -167,49 +193,34 @@ class Solver:
         # A snapshot taken during a test resumes by running the whole test again.
         self._before_test = self._state.save()
         for index in range(len(self.test_nets)):
-            if not self.requests.stop:
-                self._test(index)
+            if self.requests.stop or not (mean := self.tester.run(index, self.iter, self._heed)):
+                return
+            if index == 0 and self.tester.score:
+                self.snapshots.tested(self.iter, self.tester.score.merit)
+            if self.on_test:
+                self.on_test(index, mean)
 
     def snapshot(self) -> None:
         self._catch_up()
         self.requests.snapshot = False
         resume = self._before_test or self._state.save()
-        state = SolverState(iter=self.iter, current_step=self.schedule.current_step, resume=resume)
-        self.snapshots.write(state)
+        if self.ranks.is_root:
+            step = self.schedule.current_step
+            self.snapshots.write(SolverState(iter=self.iter, current_step=step, resume=resume))
 
     def _due(self, interval: int) -> bool:
         return bool(interval) and self.iter % interval == 0
 
-    def _test(self, index: int) -> None:
-        log.info(f"Iteration {self.iter}, Testing net (#{index})")
-        net, score = self.test_nets[index], MeanScore(self.test_nets[index])
-        for _ in range(self.param.test_iter[index]):
-            if self.requests.snapshot:
-                self.snapshot()
-            if self.requests.stop:
-                log.info("Test interrupted.")
-                return
-            score.add(self.test_runners[index].score())
-        mean = score.mean()
-        if self.param.test_compute_loss:
-            log.info(f"Test loss: {mean.loss.item():g}")
-        for k, line in enumerate(output_lines(net, mean)):
-            log.info(f"    Test net output #{k}: {line}")
-        if self.on_test:
-            self.on_test(index, mean)
-
-    def _display(self, iteration: int, result: Pass) -> None:
-        (last, then), now = self._last_display, time.perf_counter()
-        self._last_display = iteration, now
-        lapse = now - then
-        speed = f"{(iteration - last) / lapse:g} iter/s, {lapse:g}s/{self.param.display} iters"
-        log.info(f"Iteration {iteration} ({speed}), loss = {fmean(self._losses):g}")
-        for k, line in enumerate(output_lines(self.net, result)):
-            log.info(f"    Train net output #{k}: {line}")
+    def _heed(self) -> bool:
+        """Act on requests during a test, which rank 0 runs alone. True if it is to stop."""
+        self.ranks.check()
+        if self.requests.snapshot:
+            self.snapshot()
+        return self.requests.stop
 
     def _catch_up(self) -> None:
         if self.train_step.unread:
-            self._report_clipping(self._read_steps())
+            report_clipping(self._read_steps(), self.param.clip_gradients)
 
     def _read_steps(self) -> list[float]:
         """Wait for the device, raise any fault met since the last time, and return the norms."""
@@ -225,21 +236,3 @@ class Solver:
                 )
             self._losses.append(loss)
         return [norm for _, norm in steps]
-
-    def _report_clipping(self, norms: list[float]) -> None:
-        limit = self.param.clip_gradients
-        for norm in norms:
-            if 0 <= limit < norm < math.inf:
-                log.info(
-                    f"Gradient clipping: scaling down gradients (L2 norm {norm:g} > {limit:g}) "
-                    f"by scale factor {limit / norm:g}"
-                )
-
-
-def _check(solver: SolverDefinition) -> None:
-    param = solver.param
-    for field in "average_loss", "iter_size":
-        if getattr(param, field) < 1:
-            raise solver.error(f"{field} must be at least 1", field)
-    if param.debug_info:
-        log.warning(f"{solver.origin.at('debug_info')}: debug_info prints nothing here")

@@ -284,5 +284,5 @@ def test_hdf5_snapshots_take_names_with_slashes_and_refuse_repeated_ones():
         f"train -solver {write_solver('snapshot_format: HDF5', SMALL_NET.replace('convolution_a', 'scale_a'))}",
         status=1,
     )
-    assert "HDF5 cannot store it under this name" in log[-1]
+    assert "HDF5 cannot store it under this name" in "".join(log[-2:])
     assert not any("Iteration" in line for line in log)
