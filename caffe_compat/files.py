@@ -17,6 +17,8 @@ _IMPOSTORS = {
     'download it again, by its "Raw" or "Download" link',
     rb"(?i)(40[34]:? )?(not found|forbidden)\s*\Z": "this is a server's refusal saved in place of "
     "the file; check the address, and download it again",
+    rb"\{\\rtf": "the file was saved as rich text; save it as plain text",
+    rb"\s*```": "the file starts with Markdown's ```; remove that line and the last",
     rb"version https://git-lfs": "this is a Git LFS pointer, not the file; run `git lfs pull`",
     rb"\xff\xfe|\xfe\xff|([\t-~]\0){4}|(\0[\t-~]){4}": "the file was saved as UTF-16 "
     '("Unicode" on Windows); save it as UTF-8',

@@ -4,11 +4,14 @@ They import torch only inside `run`, so that help and the file commands start at
 """
 
 import argparse
+import io
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 from ..errors import CaffeError, is_out_of_memory, render
@@ -54,9 +57,14 @@ def _run(words: list[str]) -> int:
     if not args.command:
         parser.print_help()
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper) and args.command != "python":
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale cannot spell
     log_to_stderr()
     try:
-        with log_also_to(new_log_file(args.log_dir)) if args.log_dir else nullcontext():
+        with (
+            log_also_to(new_log_file(args.log_dir)) if args.log_dir else nullcontext(),
+            _unwinding_on_sigterm(args.command),
+        ):
             import_layers(getattr(args, "layers", []))
             args.run(args)
     except KeyboardInterrupt:
@@ -70,6 +78,19 @@ def _run(words: list[str]) -> int:
             raise
         return _fail(_out_of_memory(str(error)))
     return 0
+
+
+@contextmanager
+def _unwinding_on_sigterm(command: str) -> Iterator[None]:
+    """So that half-written output is removed. Training and scripts see to their own signals."""
+    if command in ("train", "python") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _out_of_memory(error: str) -> str:

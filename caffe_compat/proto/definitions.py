@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from ..errors import CaffeError, printable
 from ..files import StrPath
@@ -74,12 +73,6 @@ def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | 
         return NetDefinition(param, origin)
     upgrade_solver(param, origin)
     return SolverDefinition(param, origin)
-
-
-def read_weights(path: StrPath) -> Any:
-    from .weights import read_weights as read
-
-    return read(path)
 
 
 def read_caffemodel(path: StrPath) -> NetDefinition:

@@ -1,5 +1,7 @@
+import io
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +34,23 @@ def test_log_dir_gets_a_copy_of_the_log():
     log = run(f"train -solver {write_solver('max_iter: 1')} --log_dir=logs -alsologtostderr")
     (file,) = Path("logs").iterdir()
     assert [line.partition("] ")[2] for line in file.read_text().splitlines()] == log
+
+
+def test_a_name_that_the_locale_cannot_spell(monkeypatch):
+    write_solver()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    run("convert solver.prototxt é.json")
+    assert b"\\xe9.json" in sys.stdout.buffer.getvalue()
+
+
+def test_sigterm_leaves_no_partial_file(monkeypatch):
+    write_solver()
+    before = set(Path().iterdir())
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        run("convert solver.prototxt out.json")
+    assert set(Path().iterdir()) == before
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_a_closed_pipe_is_quiet():

@@ -62,7 +62,8 @@ class _Parser:
             for token in _TOKEN.findall(line)
             if token[0] != "#"
         )
-        self.token, self.line = next(self.tokens, ("", 1))
+        self.token, self.line = "", 1
+        self.take()
 
     def document(self) -> Document:
         root = Block(1, self.fields(0))

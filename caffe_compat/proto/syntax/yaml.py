@@ -31,12 +31,14 @@ _TAGS = {
 }
 # What comments in another encoding decode to, and YAML would refuse or take for a line's end.
 _OTHER_ENCODINGS = re.compile("[\x80-\x9f\ud800-\udfff]")
+# A blank line, or a line up to its value. YAML takes no tab in one, no web page's spaces in either.
+_SPACING = re.compile(r"(?m)^(?:[ \t\xa0]+$|[ \xa0-]*(?:\w+:[ \xa0]+)?)")
 _NO_SPACE = 'expected ": " after the name, with the space'
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def parse(text: str) -> Document:
-    text = re.sub(r"(?m)^[ \t]+$", "", text)  # YAML takes a tab on a blank line for indentation
+    text = _SPACING.sub(lambda spacing: re.sub(r"[\t\xa0]", " ", spacing[0]), text)
     readable = _OTHER_ENCODINGS.sub("\ufffd", text)
     try:
         tree = document(_Reader(readable, masked=readable != text).read())
@@ -76,7 +78,7 @@ class _Reader:
         line, before = _line(event), self.written + self.aliased
         check_depth(depth, line)
         if isinstance(event, yaml.AliasEvent):
-            return self.alias(event.anchor, line)
+            return self.alias(str(event.anchor), line)
         if event.tag not in _TAGS:
             raise Fault(line, f"the tag {excerpt(event.tag)} has no meaning here; remove it")
         self.written += 1
