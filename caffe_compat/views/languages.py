@@ -44,5 +44,7 @@ def _for_mermaid(text: str) -> str:
 
     That which means nothing within a word, as in conv1_1/3x3, stays as it is.
     """
-    risky = r"[!-+:-@[-^`{-~]|(?<![^\W_])[-_.]|[-_.](?![^\W_])"
+    # It looks for $$maths$$, fa:icons and \n even after decoding, so an unseen joiner parts them.
+    text = re.sub(r"[$:\\]", "\\g<0>\N{WORD JOINER}", text)
+    risky = r"[!-+:-@[-^`{-~\N{WORD JOINER}]|(?<![^\W_])[-_.]|[-_.](?![^\W_])|(?<=direction) "
     return re.sub(risky, lambda match: f"#{ord(match[0])};", text)

@@ -99,7 +99,7 @@ def _ports(
     links: Sequence[Link], xs: Sequence[float], widths: Sequence[float]
 ) -> dict[Link, float]:
     """The x at which each link meets its first item: evenly spread, and straight if it can be."""
-    ports = {}
+    ports: dict[Link, float] = {}
     for item, others in neighbours(links).items():
         others.sort(key=xs.__getitem__)
         in_line = (i for i, other in enumerate(others) if abs(xs[other] - xs[item]) < 1)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,12 +21,11 @@ from .text import shortened
 
 LOSS, ACCURACY, OTHER, LEARNING_RATE = "loss", "accuracy", "other outputs", "learning rate"
 HEIGHTS = {LOSS: 2.4, ACCURACY: 2.4, OTHER: 2.0, LEARNING_RATE: 1.3}  # in inches
-LEGEND_ROW = 0.2
+LEGEND_ROW, MOST_CURVES = 0.2, 300
 DASHES = ("-", "--", ":", "-.")
 SETTINGS: Any = {
     "text.parse_math": False,  # a name may hold $
     "svg.fonttype": "none",
-    "svg.hashsalt": "",  # the same logs give the same file
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -44,7 +44,8 @@ class Line:
 
 def render(runs: Sequence[Run], format: str, smooth: int = 1) -> bytes:
     """A PNG, SVG or PDF. Each training value is the mean of the last `smooth`."""
-    with matplotlib.rc_context(SETTINGS):
+    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # one for each letter that the font lacks
         out = io.BytesIO()
         plot(runs, smooth).savefig(out, format=format, dpi=120, bbox_inches="tight")
     return out.getvalue()
@@ -55,8 +56,11 @@ def plot(runs: Sequence[Run], smooth: int = 1) -> Figure:
     for title, line in _lines(runs, smooth):
         panels[title].append(line)
     panels = {title: lines for title, lines in panels.items() if lines}
-    if not panels:
-        raise CaffeError("every output in these logs has several values: write them as a .csv")
+    if not 0 < (count := sum(map(len, panels.values()))) <= MOST_CURVES:
+        raise CaffeError(
+            f"a picture shows 1 to {MOST_CURVES} curves of single values, and these logs have "
+            f"{count:,}; a .csv holds any number, and outputs of several values too"
+        )
     heights = [max(HEIGHTS[title], LEGEND_ROW * len(lines)) for title, lines in panels.items()]
     figure = Figure(figsize=(8, sum(heights) + 0.6))
     grid = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)
@@ -136,6 +140,8 @@ def _panel(axes: Axes, title: str, lines: list[Line], several_runs: bool) -> Non
         _zoom_past_start(axes, lines)
     elif title != OTHER:
         _log_scale_if_wide(axes, lines)
+    if title == LEARNING_RATE and axes.get_yscale() == "linear":
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1] or None)
     axes.set_ylabel(title)
     axes.grid(alpha=0.25)
     if title != LEARNING_RATE or several_runs:
@@ -173,4 +179,4 @@ def _note(title: str, line: Line) -> str:
 
 
 def _first_not_finite(line: Line) -> int | None:
-    return next(iter(np.flatnonzero(~np.isfinite(line.values))), None)
+    return next(iter(np.flatnonzero(~np.isfinite(line.values))[:1].tolist()), None)

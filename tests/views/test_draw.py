@@ -184,7 +184,7 @@ NAMES = [
     r"\N \l &amp; &#60;",
     "`**b** _i_ $$x$$`",
     "%%{init: {}}%% #quot; fa:fa-car",
-    "1. end",
+    "1. end direction LR",
     "a\nb\x00\x1b\u202e",
     "卷积 é",
 ]
@@ -223,4 +223,7 @@ def test_names_stay_text_in_mermaid():
     labels = re.findall(r'^  n\d+\(\[?"(.*)"\]?\):::\w+$', as_mermaid(named()), re.M)
     lines = "<br>".join(labels).split("<br>")
     assert all(re.fullmatch(r"([^\W_]|[ /]|#\d+;|\b-\b)*", line) for line in lines)
-    assert sorted(re.sub(r"#(\d+);", lambda m: chr(int(m[1])), line) for line in lines) == EXPECTED
+    decoded = re.sub(r"#(\d+);", lambda m: chr(int(m[1])), "\n".join(lines))
+    assert "direction LR" not in "".join(lines)
+    assert not re.search(r"\$\$|fa:fa|\\n", decoded)
+    assert sorted(decoded.replace("\N{WORD JOINER}", "").split("\n")) == EXPECTED

@@ -222,6 +222,7 @@ def test_names_stay_text():
     [
         ("none.log", "none.log: No such file"),
         ("other.log", 'it has no line like "Iteration 100, loss = 0.5"'),
+        ("many.log", "these logs have 301;"),
         ("wide.log", "saved as UTF-16"),
         ("train.log out.png", "give --out out.png"),
         ("train.log -o a.gif", "must end in .png, .svg, .pdf or .csv"),
@@ -234,6 +235,7 @@ def test_refusals_write_nothing(arguments, cause):
     text = Path(write_log(*FULL)).read_text()
     Path("wide.log").write_text(text, "utf-16")
     Path("log.csv").write_text(text)
+    write_log(*(f"Iteration {301 - i}, loss = 1" for i in range(301)), path="many.log")
     write_log("Solving", path="other.log")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert cause in refusal(f"plot {arguments}")
