@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph.net import Net
+from .cpu.folded import Folded
 from .engine import Engine
 
 BLOCK = 1024
@@ -61,6 +62,7 @@ class Arena:
 
     def refresh(self) -> None:
         """Call after changing the weights other than by an update."""
+        Folded.expire()
         if self.shadow is not None:
             self.shadow.copy_(self.weights)
 

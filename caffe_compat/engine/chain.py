@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..layers.arithmetic import Scale
+from ..layers.arithmetic import Eltwise, Scale
 from ..layers.neuron import Dropout, ReLU
 from ..layers.normalization import BatchNorm
 from ..layers.pooling import Pooling
@@ -12,14 +12,16 @@ from ..layers.pooling import Pooling
 
 @dataclass
 class Chain:
-    """Add a bias, then BatchNorm, Scale, ReLU, max Pooling and Dropout; any may be absent.
+    """Add a bias, then BatchNorm, Scale, a sum, ReLU, max Pooling and Dropout; any may be absent.
 
-    The first three amount to (x - centre) * gain + shift for each channel.
+    The first three amount to (x - centre) * gain + shift for each channel. The sum's other term is
+    called the residual. A chain has a sum or pooling, never both.
     """
 
     bias: Tensor | None = None
     norm: BatchNorm | None = None
     scale: Scale | None = None
+    sum: Eltwise | None = None
     relu: ReLU | None = None
     pooling: Pooling | None = None
     dropout: Dropout | None = None
@@ -33,6 +35,10 @@ class Chain:
     @property
     def batch_statistics(self) -> bool:
         return self.norm is not None and not self.norm.use_global_stats
+
+    def check_residual(self, x: Tensor, residual: Tensor) -> None:
+        if self.sum and x.shape != residual.shape:
+            self.sum(x, residual)  # which raises its error
 
     def __bool__(self) -> bool:
         return any(part is not None for part in vars(self).values())

@@ -10,6 +10,7 @@ import torch
 
 from ..data.feed import Feed
 from ..glog import log
+from .cpu import onednn
 from .streams import SideStream
 
 DTYPES = {
@@ -50,6 +51,8 @@ class Engine:
             self.precision = "fp32"
         self.dtype = DTYPES[self.precision]
         self.kernels = tuned and self.on_gpu and _triton_works(device)
+        exact_cpu = not self.on_gpu and self.precision == "fp32"
+        self.onednn = tuned and exact_cpu and onednn.is_available()
         self._room = _CPU_RESIDENT_BYTES
         if self.on_gpu:
             torch.cuda.set_device(device)

@@ -1,6 +1,7 @@
 """Finding the runs of layers that have a faster equivalent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -8,28 +9,51 @@ from torch import Tensor
 
 from ..graph.net import Net, Node
 from ..layers.accuracy import Accuracy
-from ..layers.arithmetic import Scale
-from ..layers.base import Layer
+from ..layers.arithmetic import Eltwise, Scale
+from ..layers.base import Layer, as_tuple
 from ..layers.convolution import Convolution
 from ..layers.fed import Transformed
 from ..layers.inner_product import InnerProduct
 from ..layers.loss import SoftmaxWithLoss
 from ..layers.neuron import Dropout, ReLU
-from ..layers.normalization import BatchNorm
+from ..layers.normalization import LRN, BatchNorm
 from ..layers.pooling import Pooling
+from ..proto.binary import Shape
+from ..proto.schema import enum_name
 from .arena import Arena
 from .chain import Chain
-from .cpu_chain import run_cpu_chain
+from .cpu import lrn as cpu_lrn
+from .cpu.run import CpuRun
 from .engine import Engine
 from .product import Product
 
 _L = TypeVar("_L", bound=Layer)
-Operation = Callable[[Tensor], Tensor]
+Operation = Callable[..., Tensor]
 
 
 def fuse(net: Net, engine: Engine, arena: Arena | None) -> list[Node]:
     """Nodes that compute what the net's own do, from the same blobs."""
+    if not engine.tuned or (engine.on_gpu and not engine.kernels):
+        return net.nodes
     return list(_Fuser(net, engine, arena).nodes())
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Operations in turn. The last also gets the other term of the run's sum, if it has one."""
+
+    operations: Sequence[Operation]
+    layers: Sequence[Layer]
+    shape: Shape  # of its bottom, as set up
+
+    def __call__(self, x: Tensor, *residual: Tensor) -> Tensor:
+        if x.ndim != len(self.shape) or x.shape[1] != self.shape[1] or not x.numel():
+            for layer in self.layers:  # which know what to make of it, or what to say
+                (x,) = as_tuple(layer(x, *residual) if isinstance(layer, Eltwise) else layer(x))
+            return x
+        for operation in self.operations[:-1]:
+            x = operation(x)
+        return self.operations[-1](x, *residual)
 
 
 class _Fuser:
@@ -38,79 +62,98 @@ class _Fuser:
     def __init__(self, net: Net, engine: Engine, arena: Arena | None) -> None:
         self.net, self.engine, self.arena = net, engine, arena
         self.shared = {id(each.blob) for each in net.learnables if len(each.users) > 1}
-        self.read = {value for node in net.nodes for value in node.bottoms}
+        self.used = {value for node in net.nodes for value in node.bottoms} | {*net.loss_weights}
         self.start = self.next = 0
 
     def nodes(self) -> Iterator[Node]:
-        while self.next < len(self.net.nodes):
+        net = self.net
+        while self.next < len(net.nodes):
             self.start = self.next
-            first = self.net.nodes[self.start]
-            if operations := self._fused_run():
-                last = self.net.nodes[self.next - 1]
-                yield Node(partial(_in_turn, operations), first.bottoms, last.tops)
+            first = net.nodes[self.start]
+            if operations := self._kernel_run() if self.engine.kernels else self._cpu_run():
+                run = slice(self.start, self.next)
+                inner = {value for node in net.nodes[run] for value in node.tops}
+                bottoms = tuple(v for n in net.nodes[run] for v in n.bottoms if v not in inner)
+                operation = _Run(operations, net.sequence[run], net.shapes[bottoms[0]])
+                yield Node(operation, bottoms, net.nodes[self.next - 1].tops)
             else:
                 self.next = self.start + 1
-                yield self._single(self.net.sequence[self.start], first)
+                yield self._single(net.sequence[self.start], first)
 
     def _take(self, kind: type[_L], suits: Callable[[_L], bool] = lambda _: True) -> _L | None:
         """Add the next layer to the run, if it is of this kind and simply continues the run."""
         net, i = self.net, self.next
-        if i == len(net.nodes):
+        if i == len(net.nodes) or not isinstance(layer := net.sequence[i], kind):
             return None
-        layer, node = net.sequence[i], net.nodes[i]
-        if not isinstance(layer, kind) or (len(node.bottoms), len(node.tops)) != (1, 1):
-            return None
-        (bottom,) = node.bottoms
-        in_place = layer.param.top == layer.param.bottom
-        joined = net.nodes[i - 1].tops == (bottom,) and (in_place or not net.observer)
-        if i > self.start and (not joined or bottom in net.blocked or bottom in net.loss_weights):
+        node = net.nodes[i]
+        if (len(node.bottoms), len(node.tops)) != (2 if kind is Eltwise else 1, 1):
             return None
         reshaped = any(a is not b for a, b in zip(layer.blobs, layer.storage, strict=True))
-        if reshaped or len(net.shapes[bottom]) < 2 or not suits(layer):
+        if reshaped or len(net.shapes[node.bottoms[0]]) < 2 or not suits(layer):
+            return None
+        if i > self.start and not self._may_hide(i - 1):
             return None
         self.next += 1
         return layer
 
-    def _fused_run(self) -> list[Operation]:
-        if self.engine.kernels:
-            return self._kernel_run()
-        if self.engine.on_gpu:
-            return []
-        chain = self._chain(None, lambda _: False)
-        return [partial(run_cpu_chain, chain)] if chain.norm or chain.dropout else []
+    def _may_hide(self, index: int) -> bool:
+        """Whether this layer's top goes to the next layer, and nothing else needs it."""
+        net, (value,) = self.net, self.net.nodes[index].tops
+        if value not in net.nodes[index + 1].bottoms:
+            return False
+        if value in net.blocked or value in net.loss_weights:
+            return False
+        if not net.observer:
+            return True
+        # A blob in view shows its last value and, in training, the gradient of its first.
+        writer, reader = (layer.param for layer in net.sequence[index : index + 2])
+        trained = self.arena is not None and net.loss_weights
+        return writer.top == reader.top and (writer.top == writer.bottom[:1] or not trained)
+
+    def _cpu_run(self) -> list[Operation]:
+        """[Convolution or InnerProduct] [chain]."""
+        if lrn := self._take(LRN, _is_across_channels):
+            return [partial(cpu_lrn.normalize, lrn)]
+        product = self._product()
+        chain = self._chain(product, lambda _: False)
+        return [CpuRun(product, chain, self.engine.onednn)] if product or chain else []
 
     def _kernel_run(self) -> list[Operation]:
         """[Convolution or InnerProduct] [max Pooling] [chain]. A bias commutes with the maximum."""
         from .kernels.chain import run_chain
+        from .kernels.lrn import normalize
         from .kernels.pooling import max_pool, suits_max_pool
 
-        operations: list[Operation] = []
-        bias = None
-        layer: Convolution | InnerProduct | None = self._take(
-            Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2
-        ) or self._take(InnerProduct, lambda p: p.first_axis == 1)
-        if layer:
-            bias = layer.storage[1] if len(layer.storage) > 1 else None
-            shared = id(layer.storage[0]) in self.shared
-            operations.append(Product(layer, self.engine, self.arena, shared))
+        if lrn := self._take(LRN, _is_across_channels):
+            return [partial(normalize, lrn)]
+        product = self._product()
+        operations: list[Operation] = [product] if product else []
         if pooling := self._take(Pooling, suits_max_pool):
             operations.append(partial(max_pool, pooling))
-        if chain := self._chain(bias, suits_max_pool):
+        if chain := self._chain(product, suits_max_pool):
             operations.append(partial(run_chain, chain))
         return operations
 
-    def _chain(self, bias: Tensor | None, can_pool: Callable[[Pooling], bool]) -> Chain:
-        norm, scale = (
-            self._take(BatchNorm, lambda b: not b.scale_bias),
-            self._take(Scale, _is_per_channel),
-        )
-        relu = self._take(ReLU)
-        # The kernels pool first, which needs a ReLU that keeps the order of its inputs.
-        pooling = None if relu and relu.slope < 0 else self._take(Pooling, can_pool)
+    def _product(self) -> Product | None:
+        layer: Convolution | InnerProduct | None = self._take(
+            Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2
+        ) or self._take(InnerProduct, lambda p: p.first_axis == 1)
+        if not layer:
+            return None
+        return Product(layer, self.engine, self.arena, id(layer.storage[0]) in self.shared)
+
+    def _chain(self, product: Product | None, can_pool: Callable[[Pooling], bool]) -> Chain:
+        chain = Chain(bias=[*product.layer.storage, None][1] if product else None)
+        chain.norm = self._take(BatchNorm, lambda b: not b.scale_bias)
+        chain.scale = self._take(Scale, _is_per_channel)
+        chain.sum = self._take(Eltwise, _is_plain_sum)
+        chain.relu = self._take(ReLU)
+        # The kernels pool first, which needs the rest to keep the order of each channel's inputs.
+        if not chain.sum and not (chain.relu and chain.relu.slope < 0):
+            chain.pooling = self._take(Pooling, can_pool)
         dropout = self._take(Dropout, lambda d: d.training or d.scale_train)
-        return Chain(
-            bias, norm, scale, relu, pooling, dropout if dropout and dropout.training else None
-        )
+        chain.dropout = dropout if dropout and dropout.training else None
+        return chain
 
     def _single(self, layer: Layer, node: Node) -> Node:
         if not self.engine.kernels:
@@ -122,10 +165,7 @@ class _Fuser:
             return Node(partial(transformed_batch, layer), node.bottoms, node.tops)
         if isinstance(layer, SoftmaxWithLoss) and suits_softmax_loss(layer):
             return Node(partial(softmax_loss, layer), node.bottoms, node.tops)
-        unused = self.read.isdisjoint(node.tops) and self.net.loss_weights.keys().isdisjoint(
-            node.tops
-        )
-        if isinstance(layer, Accuracy) and unused:
+        if isinstance(layer, Accuracy) and self.used.isdisjoint(node.tops):
             aside = self.engine.side.run
             return Node(lambda *bottoms: aside(partial(layer, *bottoms)), node.bottoms, node.tops)
         return node
@@ -135,7 +175,11 @@ def _is_per_channel(scale: Scale) -> bool:
     return scale.first_axis == 1 and len(scale.blob_specs[0].shape) == 1
 
 
-def _in_turn(operations: list[Operation], x: Tensor) -> Tensor:
-    for operation in operations:
-        x = operation(x)
-    return x
+def _is_plain_sum(eltwise: Eltwise) -> bool:
+    return eltwise.operation == "SUM" and eltwise.coefficients == [1, 1]
+
+
+def _is_across_channels(lrn: LRN) -> bool:
+    options = lrn.param.lrn_param
+    small = options.local_size <= 11  # the loops over it are unrolled
+    return small and enum_name(options, "norm_region") == "ACROSS_CHANNELS"

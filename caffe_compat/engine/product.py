@@ -8,6 +8,7 @@ from torch import Tensor
 from ..layers.convolution import Convolution
 from ..layers.inner_product import InnerProduct
 from .arena import Arena
+from .cpu import onednn
 from .engine import Engine
 
 _CHANNELS_LAST = torch.channels_last
@@ -22,6 +23,7 @@ class Product:
         self.layer, self.engine, self.arena, self.shared = layer, engine, arena, shared
         self.weight = layer.storage[0]
         self.shadow = arena.shadow_of(self.weight) if arena else None
+        self._matmul = onednn.matmul if engine.onednn else torch.matmul
         self.padded_channels = 0
         if isinstance(layer, Convolution) and layer.geometry.group == 1 and not layer.transposed:
             least = _MIN_CHANNEL_BYTES // engine.dtype.itemsize
@@ -45,23 +47,30 @@ class Product:
 
     def forward(self, x: Tensor, weight: Tensor) -> Tensor:
         if isinstance(self.layer, InnerProduct):
-            return x @ (weight if self.layer.transpose else weight.T)
+            return self._matmul(x, weight if self.layer.transpose else weight.T)
         return torch.convolution(x, weight, None, *self.layer.geometry)
 
     def bottom_gradient(self, dy: Tensor, x: Tensor, weight: Tensor) -> Tensor:
         if isinstance(self.layer, InnerProduct):
-            return dy @ (weight.T if self.layer.transpose else weight)
+            return self._matmul(dy, weight.T if self.layer.transpose else weight)
         return _convolution_gradient(self.layer, dy, x, weight, wanted=0)
 
     def deliver_weight_gradient(self, dy: Tensor, x: Tensor, weight: Tensor) -> None:
-        from .kernels.update import add_gradient
-
         if isinstance(self.layer, InnerProduct):
-            gradient = x.T @ dy if self.layer.transpose else dy.T @ x
+            gradient = self._matmul(x.T, dy) if self.layer.transpose else self._matmul(dy.T, x)
         else:
             gradient = _convolution_gradient(self.layer, dy, x, weight, wanted=1)
         consumer = self.arena.consumer if self.arena and not self.shared else None
-        (consumer or add_gradient)(self.weight, _dense(gradient[:, : self.weight.shape[1]]))
+        (consumer or self._add)(self.weight, _dense(gradient[:, : self.weight.shape[1]]))
+
+    def _add(self, blob: Tensor, gradient: Tensor) -> None:
+        if self.engine.kernels:
+            from .kernels.update import add_gradient
+
+            add_gradient(blob, gradient)
+        else:
+            assert blob.grad is not None
+            blob.grad.add_(gradient)
 
 
 def _dense(x: Tensor) -> Tensor:

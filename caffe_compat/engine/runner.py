@@ -9,6 +9,7 @@ from torch import Tensor
 from ..graph.net import Net
 from ..layers.fed import Transformed
 from .arena import Arena
+from .cpu.folded import Folded
 from .engine import Engine
 from .fusion import fuse
 from .streams import Replayed
@@ -38,7 +39,7 @@ class Runner:
     ) -> None:
         self.net, self.engine = net, engine
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
-        self.nodes = fuse(net, engine, arena) if engine.tuned and self.steady_shapes else net.nodes
+        self.nodes = fuse(net, engine, arena)
         self.capturable = engine.graphs and all(layer.replayable for layer in net.sequence)
         self._prepared = False
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
@@ -66,6 +67,7 @@ class Runner:
 
     def backward(self, loss: Tensor, scale: Tensor | None = None) -> None:
         """Add the gradients of loss * scale to the arena's."""
+        Folded.expire()  # an update follows
         if loss.requires_grad:
             loss.backward(scale)
         self.engine.side.join()

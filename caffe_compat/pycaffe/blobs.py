@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..engine.cpu.folded import Folded
 from ..errors import CaffeError
 from ..layers.base import Layer
 from ..layers.python import Sized
@@ -111,8 +112,10 @@ def _tensor_mirrors(tensor: Tensor) -> tuple[Mirror, Mirror]:
             tensor.grad = torch.zeros_like(tensor)
         return tensor.grad
 
-    # Through `.data`, so that autograd does not take a recorded forward pass for spoilt.
-    return (
-        Mirror(lambda: tensor, lambda host: tensor.data.copy_(host)),
-        Mirror(gradient, lambda host: gradient().copy_(host)),
-    )
+    def put(host: Tensor) -> None:
+        if tensor.is_cpu and not torch.equal(tensor, host):
+            Folded.expire()
+        # Through `.data`, so that autograd does not take a recorded forward pass for spoilt.
+        tensor.data.copy_(host)
+
+    return Mirror(lambda: tensor, put), Mirror(gradient, lambda host: gradient().copy_(host))

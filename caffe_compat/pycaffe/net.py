@@ -16,7 +16,7 @@ from ..graph.weights import load_weights, write_model
 from ..layers.base import Layer
 from ..layers.fed import MemoryData
 from ..layers.python import Python
-from ..proto.definitions import read_weights
+from ..proto.weights import read_weights
 from . import session
 from .blobs import Param
 from .mirror import Mirror

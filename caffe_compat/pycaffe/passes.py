@@ -95,10 +95,7 @@ class Passes:
     @torch.no_grad()
     def _forward_fused(self, engine: Engine) -> None:
         if self._fused is None:
-            varying = any(layer.shapes_vary for layer in self.net.sequence)
-            self._fused = (
-                self.net.nodes if varying and engine.on_gpu else fuse(self.net, engine, None)
-            )
+            self._fused = fuse(self.net, engine, None)
         for layer in self.net.sequence:
             layer.prepare()
         for node in self._fused:

@@ -38,6 +38,8 @@ JITFunction.run = compile_only
 cases = [(f'type: "{kind}" {settings}', "small", "bf16") for kind, settings in TYPES.items()]
 cases += [
     ('regularization_type: "L1" snapshot_diff: true', "frozen norm", "fp16"),
+    ("", "residual first, then dropout", "bf16"),
+    ("", "lrn", "bf16"),
     ("", "overlapping pools", "fp32"),
     ("", "pool within the chain", "bf16"),
 ]

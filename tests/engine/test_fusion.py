@@ -196,6 +196,8 @@ def test_kernels_compile_for_sm_90(tmp_path):
             "chain_backward",
             "chain_forward",
             "gather_batch",
+            "lrn_backward",
+            "lrn_forward",
             "pool_backward",
             "pool_forward",
         ),

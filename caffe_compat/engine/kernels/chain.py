@@ -56,7 +56,7 @@ def sum_moments(
 
 @triton.jit(do_not_specialize=_VARYING)
 def chain_forward(
-    X, Y, SAVED, BIAS, GAMMA, BETA, MEAN, VARIANCE, FACTOR, eps, fraction,
+    X, RESIDUAL, Y, SAVED, BIAS, GAMMA, BETA, MEAN, VARIANCE, FACTOR, eps, fraction,
     SUMS, PIVOT, parts, count, rows, channels, COUNTER, salt, threshold, boost,
     SLOPE: tl.constexpr, DROP: tl.constexpr,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr,
@@ -102,13 +102,16 @@ def chain_forward(
         for index in tl.range(tl.program_id(1), tiles + 1, workers, num_stages=STAGES):
             row, offset, mask = tile(tiles - index, rows, channels, HEIGHT, WIDTH)
             z = (tl.load(X + offset, mask).to(tl.float32) - centre[None, :]) * gain[None, :] + shift
+            if RESIDUAL is not None:
+                z += tl.load(RESIDUAL + offset, mask).to(tl.float32)
             y = _gate(z, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP)
             tl.store(Y + offset, y, mask)
 
 
 @triton.jit(do_not_specialize=_VARYING)
 def sum_gradients(
-    X, DY, DX, SUMS, SAVED, BETA, rows, channels, COUNTER, salt, threshold, boost,
+    X, RESIDUAL, DY, DX, DRESIDUAL,
+    SUMS, SAVED, BETA, rows, channels, COUNTER, salt, threshold, boost,
     SLOPE: tl.constexpr, DROP: tl.constexpr,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
@@ -125,7 +128,11 @@ def sum_gradients(
         row, offset, mask = tile(index, rows, channels, HEIGHT, WIDTH)
         centred = tl.load(X + offset, mask, 0.0).to(tl.float32) - centre
         dy, z = tl.load(DY + offset, mask, 0.0).to(tl.float32), centred * gain + shift
+        if RESIDUAL is not None:
+            z += tl.load(RESIDUAL + offset, mask, 0.0).to(tl.float32)
         dz = _gate(dy, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP)
+        if DRESIDUAL is not None:
+            tl.store(DRESIDUAL + offset, dz, mask)
         total += dz
         moment += dz * centred
         if DX is not None:
@@ -188,14 +195,20 @@ def _gate_options(chain: Chain, spare: Tensor) -> dict[str, Any]:
     }
 
 
-def run_chain(chain: Chain, x: Tensor) -> Tensor:
+def run_chain(chain: Chain, x: Tensor, residual: Tensor | None = None) -> Tensor:
     """Backward adds straight to the blobs' `.grad`, and must come before the net's next pass."""
-    return _Chain.apply(x.movedim(1, -1).contiguous(), *chain.learned, chain).movedim(-1, 1)
+    if residual is not None:
+        chain.check_residual(x, residual)
+        residual = residual.movedim(1, -1).contiguous()
+    y = _Chain.apply(x.movedim(1, -1).contiguous(), residual, *chain.learned, chain)
+    return y.movedim(-1, 1)
 
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, whole: Tensor, bias: Any, gamma: Any, beta: Any, chain: Chain) -> Tensor:
+    def forward(
+        ctx: Any, whole: Tensor, residual: Any, bias: Any, gamma: Any, beta: Any, chain: Chain
+    ) -> Tensor:
         channels, norm = whole.shape[-1], chain.norm
         saved = whole.new_empty(3, channels, dtype=torch.float32)
         ctx.chain, ctx.count = chain, whole.numel() // channels
@@ -210,15 +223,16 @@ class _Chain(torch.autograd.Function):
         y, (bands, parts, options) = torch.empty_like(x), layout(x)
         statistics = (*norm.storage, norm.eps, norm.fraction) if norm else (None,) * 5
         chain_forward[bands, parts + 1](
-            x, y, saved, bias, gamma, beta, *statistics, sums, whole, summed.parts, ctx.count,
-            **_gate_options(chain, saved), **options,
+            x, residual, y, saved, bias, gamma, beta, *statistics,
+            sums, whole, summed.parts, ctx.count, **_gate_options(chain, saved), **options,
         )  # fmt: skip
-        ctx.save_for_backward(x, saved, choice, whole if chain.batch_statistics else None)
+        ctx.save_for_backward(x, residual, saved, choice, whole if chain.batch_statistics else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        chain, (x, saved, choice, whole), dy = ctx.chain, ctx.saved_tensors, dy.contiguous()
+        x, residual, saved, choice, whole = ctx.saved_tensors
+        chain, dy = ctx.chain, dy.contiguous()
         bands, parts, options = layout(x)
         dbias, dgamma, dbeta = (None if blob is None else blob.grad for blob in chain.learned)
         dx = torch.empty_like(x) if ctx.needs_input_grad[0] else None
@@ -233,10 +247,13 @@ class _Chain(torch.autograd.Function):
         needed = any(each is not None for each in from_sums)
         options |= _gate_options(chain, saved)
         common = saved.new_empty(2, parts, x.shape[-1]) if needed else None, saved, chain.learned[2]
-        sum_gradients[bands, parts](x, dy, early_dx, *common, **options)
+        dresidual = None if residual is None else torch.empty_like(x)
+        sum_gradients[bands, parts](x, residual, dy, early_dx, dresidual, *common, **options)
+        if dresidual is not None:  # it has been through the masks, which spares working them out
+            dy, options = dresidual, options | {"SLOPE": 1.0, "DROP": False}
         if needed:
             grid = bands, 1 if late_dx is None else parts + 1
             chain_backward[grid](x, dy, *from_sums, parts, ctx.count, *common, **options)
         if dx is not None and chain.pooling:
             dx = spread(dx, choice, ctx.windows, whole, line)
-        return dx, None, None, None, None
+        return dx, dresidual, None, None, None, None

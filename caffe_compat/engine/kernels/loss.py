@@ -43,7 +43,7 @@ def softmax_loss_kernel(
 
 
 def softmax_loss(layer: SoftmaxWithLoss, x: Tensor, labels: Tensor) -> Any:
-    if x.numel() != len(x) * layer.classes:  # a label for each pixel
+    if not len(x) or x.numel() != len(x) * layer.classes:  # as with a label for each pixel
         return layer(x, labels)
     layer.check_shapes(x.shape, labels.shape)
     scores = x.reshape(len(x), -1).contiguous()

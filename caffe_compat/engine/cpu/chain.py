@@ -5,14 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..layers.base import widen
-from .chain import Chain
+from ...layers.base import widen
+from ..chain import Chain
 
 
-def run_cpu_chain(chain: Chain, x: Tensor) -> Tensor:
+def run_chain(chain: Chain, x: Tensor, residual: Tensor | None) -> Tensor:
+    """The bias is in `x` already."""
     _, gamma, beta = chain.learned
+    if residual is not None:
+        chain.check_residual(x, residual)
+        residual = _as_matrix(residual)
     keep = _as_matrix(chain.dropout.mask(x)) if chain.dropout else None
-    y = _CpuChain.apply(_as_matrix(x), gamma, beta, keep, chain)
+    y = _CpuChain.apply(_as_matrix(x), gamma, beta, residual, keep, chain)
     return y.view(x.movedim(1, -1).shape).movedim(-1, 1)
 
 
@@ -28,6 +32,7 @@ class _CpuChain(torch.autograd.Function):
         x: Tensor,
         gamma: Tensor | None,
         beta: Tensor | None,
+        residual: Tensor | None,
         keep: Tensor | None,
         chain: Chain,
     ) -> Tensor:
@@ -48,6 +53,8 @@ class _CpuChain(torch.autograd.Function):
         boost = chain.dropout.scale if chain.dropout else 1
         gain = (inverse if gamma is None else inverse * gamma) * boost
         torch.addcmul(x.new_zeros(()) if beta is None else beta * boost, centred, gain, out=y)
+        if residual is not None:
+            y.add_(residual, alpha=boost)
         slope = chain.relu.slope if chain.relu else 1
         multiplier = None
         if slope:
@@ -72,13 +79,17 @@ class _CpuChain(torch.autograd.Function):
             dz = widen(torch.ops.aten.threshold_backward(dy, gate, 0))
         else:
             dz = widen(dy.clone() if gate is None else dy * gate)
-        total, moment = dz.sum(0), (dz * centred).sum(0)
-        dx = None
-        if ctx.needs_input_grad[0]:
-            if ctx.chain.batch_statistics:
-                dz.addcmul_(centred, moment * inverse.square(), value=-1 / len(dz))
-                dx = torch.addcmul(total * gain / -len(dz), dz, gain, out=dz)
-            else:
-                dx = dz.mul_(gain)
-        dgamma = moment * inverse * ctx.boost if ctx.needs_input_grad[1] else None
-        return dx, dgamma, total * ctx.boost if ctx.needs_input_grad[2] else None, None, None
+        dx = dz * centred  # for its memory, until it is summed
+        total, moment = dz.sum(0), dx.sum(0)
+        if ctx.chain.batch_statistics:
+            torch.addcmul(dz, centred, moment * inverse.square(), value=-1 / len(dz), out=dx)
+            torch.addcmul(total * gain / -len(dz), dx, gain, out=dx)
+        else:
+            torch.mul(dz, gain, out=dx)
+        gradients = [moment * inverse, total, dz]  # of gamma, beta and the residual, less the boost
+        for i, needed in enumerate(ctx.needs_input_grad[1:4]):
+            if not needed:
+                gradients[i] = None
+            elif ctx.boost != 1:
+                gradients[i].mul_(ctx.boost)
+        return dx, *gradients, None, None

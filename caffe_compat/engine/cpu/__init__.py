@@ -1,0 +1,1 @@
+"""Fused runs on the CPU, made of in-place torch operations and oneDNN."""

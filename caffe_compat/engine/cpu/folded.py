@@ -1,0 +1,72 @@
+"""A product with its bias, BatchNorm and Scale folded in, for passes that need no gradient."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ...layers.convolution import Convolution
+from ...layers.inner_product import InnerProduct
+from ..chain import Chain
+from . import onednn
+
+
+class Folded:
+    """It folds again whenever its blobs may have changed, or its bottom has another shape."""
+
+    _edits: ClassVar[int] = 0
+
+    def __init__(self, layer: Convolution | InnerProduct | None, chain: Chain) -> None:
+        self._layer, self._chain = layer, chain
+        parts = layer, chain.norm, chain.scale
+        self._blobs = [blob for part in parts if part for blob in part.storage]
+        self._stamp: list[object] = []
+        self._function: Callable[[Tensor], Tensor]
+
+    @classmethod
+    def expire(cls) -> None:
+        """Call on changing any blob in a way that torch does not count, as through `.data`."""
+        cls._edits += 1
+
+    def __call__(self, x: Tensor) -> Tensor:
+        stamp = [self._edits, x.shape, *(blob._version for blob in self._blobs)]
+        if stamp != self._stamp:
+            self._function, self._stamp = self._fold(x), stamp
+        return self._function(x)
+
+    def _fold(self, x: Tensor) -> Callable[[Tensor], Tensor]:
+        layer, (gain, shift) = self._layer, _gain_and_shift(self._chain)
+        if layer is None:
+            assert gain is not None
+            gain = _leading(gain, x.ndim - 1)
+            if shift is None:
+                return gain.mul
+            shift = _leading(shift, x.ndim - 1)
+            return lambda x: torch.addcmul(shift, x, gain)
+        weight = layer.storage[0].detach()
+        if isinstance(layer, Convolution):
+            layer.check_bottom(x.shape)
+        elif layer.transpose:
+            weight = weight.T
+        weight = weight if gain is None else weight * _leading(gain, weight.ndim)
+        return onednn.packed(layer, weight, shift, x)
+
+
+def _gain_and_shift(chain: Chain) -> tuple[Tensor | None, Tensor | None]:
+    """The chain, up to its Scale, as x * gain + shift."""
+    gain, (shift, gamma, beta) = None, chain.learned
+    if chain.norm:
+        mean, variance = chain.norm.stored_statistics()
+        gain = (variance + chain.norm.eps).rsqrt()
+        shift = gain * (-mean if shift is None else shift - mean)
+    if gamma is not None:
+        gain = gamma if gain is None else gain * gamma
+        shift = None if shift is None else shift * gamma
+    if beta is not None:
+        shift = beta if shift is None else shift + beta
+    return gain, shift
+
+
+def _leading(values: Tensor, axes: int) -> Tensor:
+    return values.view(-1, *[1] * (axes - 1))

@@ -1,0 +1,47 @@
+"""A Convolution or InnerProduct and the chain after it. Either may be absent."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...layers.base import as_tuple
+from ...layers.inner_product import InnerProduct
+from ..chain import Chain
+from ..product import Product
+from .chain import run_chain
+from .folded import Folded
+
+
+class CpuRun:
+    def __init__(self, product: Product | None, chain: Chain, onednn: bool) -> None:
+        self._layer, self._chain = product.layer if product else None, chain
+        # torch's own convolution is oneDNN's already.
+        self._product = product if onednn and isinstance(self._layer, InnerProduct) else None
+        self._has_kernel = bool(chain.norm or chain.scale or chain.dropout)
+        fixed = not (chain.batch_statistics or chain.dropout)
+        transposed = getattr(self._layer, "transposed", False)
+        folds = onednn and fixed and not transposed and (product or self._has_kernel)
+        self._folded = Folded(self._layer, chain) if folds else None
+
+    def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
+        chain = self._chain
+        if self._folded and not torch.is_grad_enabled():
+            y = self._folded(bottom)
+        else:
+            y = self._multiply(bottom)
+            if self._has_kernel:
+                return run_chain(chain, y, residual)
+        if residual is not None:
+            chain.check_residual(y, residual)
+            y = y + residual if y is bottom else y.add_(residual)
+        if not chain.relu:
+            return y
+        # In place, which backward allows only if the top's sign is the bottom's.
+        slope, fresh = chain.relu.slope, y is not bottom
+        return F.leaky_relu(y, slope, fresh and slope > 0) if slope else F.relu(y, fresh)
+
+    def _multiply(self, x: Tensor) -> Tensor:
+        if self._product:
+            y, bias = self._product(x), self._chain.bias
+            return y if bias is None else y.add_(bias)
+        return as_tuple(self._layer(x))[0] if self._layer else x

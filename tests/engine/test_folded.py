@@ -1,0 +1,122 @@
+"""Weights folded and packed for inference on the CPU follow every change to the blobs."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import caffe_compat as caffe
+from caffe_compat import CaffeError
+
+from ..nets import assert_close, chain, conv, data, inputs, layer, linear, write_solver
+
+BODY = conv("data -> a", 5) + chain("a", "norm scale relu") + linear("a -> score", 4)
+IMAGES = np.random.RandomState(0).randn(3, 3, 6, 6).astype(np.float32)
+
+
+def deployed(body=BODY, phase=caffe.TEST):
+    Path("deploy.prototxt").write_text(inputs(data=IMAGES.shape) + body)
+    return caffe.Net("deploy.prototxt", phase)
+
+
+def scores(net):
+    """By the fused pass, having checked them against the pass that goes layer by layer."""
+    fused = net.forward()["score"].copy()
+    net.forward(end=net._layer_names[-2])
+    assert_close(fused, net.forward(start=net._layer_names[-1])["score"], 1e-5)
+    return fused
+
+
+def edit_a_weight(net):
+    net.params["convolution_a"][0].data[1] *= -3
+
+
+def edit_the_factor(net):
+    net.params["batchnorm_a"][1].data[...] = 2
+    net.params["batchnorm_a"][2].data[...] = 1
+
+
+def load_other_weights(net):
+    deployed().save("other.caffemodel")
+    net.copy_from("other.caffemodel")
+
+
+def share_other_weights(net):
+    net.share_with(deployed())
+
+
+def reshape(net):
+    net.blobs["data"].reshape(1, 3, 6, 6)
+    net.blobs["data"].data[...] = IMAGES[1]
+
+
+@pytest.mark.parametrize(
+    "change", [edit_a_weight, edit_the_factor, load_other_weights, share_other_weights, reshape]
+)
+def test_a_change_shows_in_the_next_pass(change):
+    net = deployed()
+    net.blobs["data"].data[...] = IMAGES
+    before = scores(net)
+    change(net)
+    assert not np.allclose(scores(net)[0], before[0])
+
+
+def test_an_array_that_is_held_stays_live():
+    net = deployed()
+    net.blobs["data"].data[...] = IMAGES
+    weight, before = net.params["innerproduct_score"][0].data, scores(net)
+    weight[...] = 0
+    assert not np.allclose(scores(net), before)
+
+
+def test_statistics_that_another_net_gathers_are_seen():
+    net, gatherer = deployed(), deployed(phase=caffe.TRAIN)
+    net.share_with(gatherer)
+    net.blobs["data"].data[...] = IMAGES
+    before = scores(net)
+    gatherer.forward(data=IMAGES)
+    assert not np.allclose(scores(net), before)
+
+
+def test_a_solvers_steps_are_seen():
+    body = linear("data -> score", 4)
+    loss = layer("SoftmaxWithLoss", "score label -> loss")
+    solver = caffe.get_solver(write_solver("", data("crop_size: 6 scale: 0.01") + body + loss))
+    net = deployed(body)
+    net.share_with(solver.net)
+    net.blobs["data"].data[...] = IMAGES
+    before = scores(net)
+    solver.step(1)
+    assert not np.allclose(scores(net), before)
+
+
+def test_nan_passes_through_a_relu():
+    images = IMAGES.copy()
+    images[1, 0, 0, 0] = np.nan
+    assert np.isnan(deployed().forward(data=images)["score"]).all(1).tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("body", "shape", "cause"),
+    [
+        (BODY, (3, 2, 6, 6), "its weights are for 3 channels"),
+        (BODY, (3, 3, 7, 7), "its weights take"),
+        (layer("BatchNorm", "data -> score"), (3, 1, 6, 6), "not of 3 channels"),
+        (inputs(x=IMAGES.shape) + layer("Eltwise", "x data -> score"), (1, 3, 6, 6), "one shape"),
+    ],
+)
+def test_a_bottom_that_no_longer_fits_is_refused(body, shape, cause):
+    net = deployed(body)
+    net.blobs["data"].reshape(*shape)
+    with pytest.raises(CaffeError, match=cause):
+        net.forward()
+
+
+def test_a_solvers_blob_shows_the_gradient_of_its_first_value():
+    loss = layer("SoftmaxWithLoss", "score label -> loss")
+    body = conv("data -> a", 5) + chain("a", "relu") + linear("a -> score", 4)
+    solver = caffe.get_solver(write_solver("", data("scale: 0.01") + body + loss))
+    solver.step(1)
+    blob = solver.net.blobs["a"]
+    assert torch.equal(*(torch.from_numpy(array != 0) for array in (blob.diff, blob.data)))
