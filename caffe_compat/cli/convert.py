@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
-from ..errors import printable, render
+from ..errors import printable
 from .flags import add_state_flags, caffe_flag
 from .input_shapes import add_input_shape_flag
 
@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
         stages=args.stage,
     )
     for note in result.notes:
-        print(render(note))
+        print(*map(printable, note.split("\n")), sep="\n")
     if result.difference is not None:
         print(f"Verified against the source: largest difference {result.difference:.3g}")
     for path in result.files:

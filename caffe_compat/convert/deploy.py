@@ -16,8 +16,8 @@ from .recover import forget_global_stats
 def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool = False) -> Model:
     """`may_guess` accepts any size of absent data that suits the net and its weights."""
     layers = model.layers()
-    if all(layer.param.bottom for layer in layers):  # only training was given data
-        layers[:0] = [layer for layer in model.layers(TRAIN) if not layer.param.bottom]
+    if all(layer.param.bottom for layer in layers):
+        layers[:0] = _stand_in_sources(model, layers)
     kept, needed = predicting(layers, notes)
     _check_namesakes(model, layers, kept)
     if any(is_data_layer(layer.param) or is_score(layer.param) for layer in layers):
@@ -36,6 +36,17 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
         notes += _preprocessing(layer.param)
         _make_input(layer.param, {top: shapes[top] for top in layer.param.top if top in inputs})
     return model.with_layers(kept)
+
+
+def _stand_in_sources(model: Model, layers: Sequence[LayerDefinition]) -> list[LayerDefinition]:
+    """Training's data layers or, if the file was published without any, one for its open ends."""
+    made, open_ends = set[str](), dict[str, None]()
+    for layer in layers:
+        open_ends |= dict.fromkeys(name for name in layer.param.bottom if name not in made)
+        made.update(layer.param.top)
+    unknown = LayerParameter(name="input", type="Input", top=open_ends)
+    sources = [layer for layer in model.layers(TRAIN) if not layer.param.bottom]
+    return sources or [LayerDefinition(unknown, model.definition.origin)]
 
 
 def _check_namesakes(
@@ -67,7 +78,8 @@ def _read_one_item(param: Message, inputs: Sequence[str]) -> None:
     for field, options in param.ListFields():
         if field.name.endswith("data_param") and hasattr(options, "batch_size"):
             options.batch_size = 1
-    if param.type == "HDF5Data":  # its tops are independent
+    shapeless = param.type == "Input" and not param.input_param.shape
+    if param.type == "HDF5Data" or shapeless:  # its tops are independent
         param.top[:] = [top for top in param.top if top in inputs]
 
 

@@ -84,9 +84,10 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
 
         return convert_mean(Path(job.source), path)
     if source is target is Kind.WEIGHTS and job.is_plain:
-        from .weights import convert_weights
+        from ..proto.weights import read_weights
+        from .weights import save_weights
 
-        return convert_weights(job.source, path, job.notes)
+        return save_weights(path, read_weights(job.source), job.notes)
     as_written = target is Kind.TEXT and job.is_plain
     definition = read_definition(job.source, as_written) if source is Kind.TEXT else None
     if isinstance(definition, SolverDefinition):

@@ -43,7 +43,7 @@ def fold_batchnorm(model: Model, notes: list[str]) -> Model:
             blobs = _merged_blobs(layer, followers)
             _rewrite(param, followers[-1], layer in shared)
             if names[layer.name] > 1:  # real Caffe would fill only the first
-                param.name += f"_{len(layers)}"
+                param.name += f"_{layer.context.index}"
         layers.append(LayerDefinition(param, layer.definition.origin))
         stored.append((param, blobs))
     left = sum(isinstance(layer, BatchNorm) and layer not in merged for layer in net.sequence)

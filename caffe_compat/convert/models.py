@@ -20,10 +20,10 @@ from .deploy import deploy
 from .fold import fold_batchnorm
 from .formats import TORCHVISION, Kind, target_kind
 from .model import Model, is_data_layer, values
-from .recover import as_written, check_known_fields, stored_model
+from .recover import as_written, drop_unknown_fields, stored_model
 from .samples import scramble
-from .verify import Run, Trial, blobs_of, trials, verify
-from .weights import check_written, write_checked
+from .verify import Run, blobs_of, trials, verify
+from .weights import save_weights
 
 if TYPE_CHECKING:
     from .dispatch import Job
@@ -38,7 +38,7 @@ def convert_model(job: "Job", definition: NetDefinition | None, path: Path) -> f
         options, kind = job.options, target_kind(path)
         if options.deploy or options.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
             source = model = deploy(model, options.input_shapes, job.notes)
-        check_known_fields(model)
+        drop_unknown_fields(model, job.notes)
         if options.fold_batchnorm:
             _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
@@ -55,10 +55,10 @@ def _read(job: "Job", definition: NetDefinition | None) -> tuple[Model, Model, f
         model, difference = torchvision_model(job.source, job.weights, job.notes)
         return model, model, difference
     if definition:
-        state = definition.param.state
-        state.stage.extend(job.options.stages)
+        for stage in job.options.stages:
+            definition.param.state.stage.append(stage)
         if job.options.level:
-            state.level = job.options.level
+            definition.param.state.level = job.options.level
         model = Model(definition, read_weights(job.weights) if job.weights else None)
         return model, model, 0
     source = stored_model(read_weights(job.source))
@@ -67,8 +67,8 @@ def _read(job: "Job", definition: NetDefinition | None) -> tuple[Model, Model, f
     return source, source.with_layers(as_written(source.definition.layers)), 0
 
 
-def _reads_data(model: Model, phase: int = TEST) -> bool:
-    layers = [layer.param for layer in model.layers(phase)]
+def _reads_data(model: Model) -> bool:
+    layers = [layer.param for layer in model.layers()]
     return any(map(is_data_layer, layers)) or not any(x.type == "Input" for x in layers)
 
 
@@ -104,46 +104,45 @@ def _exported(net: Net, path: Path) -> Run:
 
 def _write(job: "Job", source: Model, model: Model, path: Path) -> float | None:
     """As a net or as weights; as both, if neither existed before."""
-    both = job.options.fold_batchnorm or job.source.startswith(TORCHVISION)
-    is_text, weights = target_kind(path) is Kind.TEXT, model.weights
-    if both or not is_text:
-        _require_weights(job, model)
-        weights_path = path.with_suffix(".caffemodel") if is_text else path
-        trains = any(is_data_layer(layer.param) for layer in model.layers(TRAIN))
-        weights = net_weights(model.net(TRAIN if trains else TEST), values)
-        expected = write_checked(weights_path, weights, job.notes)
-        del weights
-        difference = check_written(weights_path, expected)
-        if not both:
-            return difference
-        weights = read_weights(weights_path)
-    net_path = path if is_text else path.with_suffix(".prototxt")
-    write_text(net_path, model.definition.param)
-    written = read_net(net_path)
+    is_text = target_kind(path) is Kind.TEXT
+    if model.weights and (job.options.fold_batchnorm or job.source.startswith(TORCHVISION)):
+        weights = path.with_suffix(".caffemodel") if is_text else path
+        save_weights(weights, model.weights, job.notes)
+        model = Model(model.definition, read_weights(weights))
+        return _write_net(job, source, model, path if is_text else path.with_suffix(".prototxt"))
+    if is_text:
+        return _write_net(job, source, model, path)
+    _require_weights(job, model)
+    trains = any(is_data_layer(layer.param) for layer in model.layers(TRAIN))
+    return save_weights(path, net_weights(model.net(TRAIN if trains else TEST), values), job.notes)
+
+
+def _write_net(job: "Job", source: Model, model: Model, path: Path) -> float | None:
+    write_text(path, model.definition.param)
+    written = read_net(path)
     # What the net names is found beside its source, not where it is staged.
     origins = (layer.origin for layer in model.definition.layers)
     written.layers = list(map(LayerDefinition, written.param.layer, origins))
     try:
-        found = _trials(source)
+        found = trials(_runnable(source, {}), [1], every_blob=True)
     except CaffeError as obstacle:
         if not job.is_plain:
             raise
         job.notes.append(f"The net was recovered, but could not be run:\n{obstacle}")
         return None
     shapes = {name: array.shape for name, array in found[0].inputs.items()}
-    result = _runnable(Model(written, weights), shapes)
+    result = _runnable(Model(written, model.weights), shapes)
     return verify(found, partial(blobs_of, result), path, every_blob=True)
-
-
-def _trials(source: Model) -> list[Trial]:
-    return trials(_runnable(source, {}), [1], every_blob=True)
 
 
 def _runnable(model: Model, shapes: dict[str, tuple[int, ...]]) -> Net:
     """With Inputs for any data layers, and random weights if it has none."""
-    net = (deploy(model, shapes, [], may_guess=True) if _reads_data(model) else model).net()
-    if not model.weights:
-        scramble(net)
+    model = deploy(model, shapes, [], may_guess=True) if _reads_data(model) else model
+    if model.weights:
+        return model.net()
+    net = next(model.outlines())
+    net.initialize(unfilled=set(net.sequence))
+    scramble(net)
     return net
 
 

@@ -45,6 +45,13 @@ class _Step:
         return max(choices, key=lambda value: value.producer.depth)
 
     @property
+    def probabilities(self) -> _Value | None:
+        """Of a loss's prediction, if the net computes them already."""
+        around = self.prediction.producer, *self.prediction.readers
+        kind = _ACTIVATIONS.get(self.type)
+        return next((top for step in around if step.type == kind for top in step.tops), None)
+
+    @property
     def rank(self) -> tuple[float, bool]:
         is_loss = self.type != "Accuracy"
         return abs(next(iter(self.layer.param.loss_weight), is_loss)), is_loss
@@ -63,8 +70,11 @@ def predicting(
 ) -> tuple[list[LayerDefinition], list[str]]:
     """Copies of the layers to keep, with activations for losses; and the inputs they need."""
     steps = _connect(layers)
-    heads = _heads(steps, notes)
-    needed = _ancestors([head.prediction for head in heads])
+    scores = [x for x in steps if x.scoring and not any(v.producer.scoring for v in x.bottoms)]
+    heads = _heads(scores)
+    needed = _ancestors([head.probabilities or head.prediction for head in heads])
+    auxiliary = (x for x in scores if x.prediction not in needed and x.type != "Accuracy")
+    notes += (f'Dropped the auxiliary loss "{printable(x.layer.param.name)}"' for x in auxiliary)
     for value in (top for step in steps for top in step.tops if _is_output(top)):
         more = _ancestors([value])
         if not heads or all(each in needed for each in more if not each.producer.bottoms):
@@ -105,18 +115,14 @@ def _connect(layers: Sequence[LayerDefinition]) -> list[_Step]:
     return steps
 
 
-def _heads(steps: Sequence[_Step], notes: list[str]) -> list[_Step]:
+def _heads(scores: Sequence[_Step]) -> list[_Step]:
     """Of the losses on each label the weightiest, or of equals the last. Others are auxiliary."""
-    scores = [x for x in steps if x.scoring and not any(v.producer.scoring for v in x.bottoms)]
     by_label: dict[_Value, _Step] = {}
     for step in sorted(scores, key=lambda step: step.rank):
         by_label[next((x for x in step.bottoms if x is not step.prediction), step.prediction)] = (
             step
         )
     heads = {step.prediction: step for step in sorted(by_label.values(), key=lambda x: x.rank)}
-    for step in scores:
-        if step.prediction not in heads and step.type != "Accuracy":
-            notes.append(f'Dropped the auxiliary loss "{printable(step.layer.param.name)}"')
     return list(heads.values())
 
 
@@ -143,12 +149,12 @@ def _ancestors(values: list[_Value]) -> set[_Value]:
 
 def _activation(loss: _Step, name: str, taken: set[str]) -> Message:
     """None if the loss has no activation within it, or the net has it already."""
-    kind, scores, old = _ACTIVATIONS.get(loss.type), loss.prediction, loss.layer.param
-    if not kind or any(step.type == kind for step in (scores.producer, *scores.readers)):
+    kind, old = _ACTIVATIONS.get(loss.type), loss.layer.param
+    if not kind or loss.probabilities:
         return None
     while name in taken:
         name += "_"
-    param = LayerParameter(name=name, type=kind, bottom=[scores.name], top=[name])
+    param = LayerParameter(name=name, type=kind, bottom=[loss.prediction.name], top=[name])
     options = {"Accuracy": old.accuracy_param, "InfogainLoss": old.infogain_loss_param}
     if (axis := options.get(loss.type, old.softmax_param).axis) != 1:
         param.softmax_param.axis = axis

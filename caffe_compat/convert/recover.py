@@ -11,6 +11,7 @@ from ..proto.origin import Origin, Source
 from ..proto.schema import TEST, Message
 from ..proto.stored import Weights
 from .model import Model
+from .prune import is_score
 
 
 def stored_model(weights: Weights) -> Model:
@@ -22,7 +23,9 @@ def stored_model(weights: Weights) -> Model:
             f"{weights.path}: it does not hold a net of BVLC Caffe's, but weights at most; "
             "convert their prototxt, with this file as -weights"
         )
-    phase = Counter(param.phase for param in net.layer).most_common(1)[0][0]
+    ((phase, _),) = Counter(
+        x.phase if x.HasField("phase") else None for x in net.layer
+    ).most_common(1)
     for param in net.layer:
         param.ClearField("blobs")
         if param.phase == phase:
@@ -77,10 +80,13 @@ def _is_automatic_split(param: Message) -> bool:
     return tops and bool(re.fullmatch(name, param.name))
 
 
-def check_known_fields(model: Model) -> None:
-    """Text has no way to write the fields of a fork's caffemodel."""
+def drop_unknown_fields(model: Model, notes: list[str]) -> None:
+    """A fork's options have no names here. Only a loss's or accuracy's change no prediction."""
     for layer in model.definition.layers:
-        known = copy.deepcopy(layer.param)
-        known.DiscardUnknownFields()
-        if known.ByteSize() != layer.param.ByteSize():
+        size = layer.param.ByteSize()
+        layer.param.DiscardUnknownFields()
+        if layer.param.ByteSize() == size:
+            continue
+        if not is_score(layer.param):
             raise layer.error("it has options from a fork of Caffe; use the published prototxt")
+        notes.append(layer.describe("its options from a fork of Caffe are left out"))

@@ -1,40 +1,30 @@
-"""Weights from one format to another. They are read back, and must be equal bit for bit."""
+"""Weights in another format. They are read back, and must be equal bit for bit."""
 
 import zlib
 from pathlib import Path
 
 from ..errors import CaffeError, printable
-from ..files import StrPath
 from ..proto.named import is_plain_key
 from ..proto.stored import Weights, numbered
-from ..proto.weights import read_weights, write_weights
+from ..proto.weights import HDF5_EXTENSIONS, read_weights, write_weights
 
 
-def convert_weights(source: StrPath, path: Path, notes: list[str]) -> float:
-    weights = read_weights(source)
+def save_weights(path: Path, weights: Weights, notes: list[str]) -> float:
+    """Returns the largest difference, which is 0."""
     if not weights.holders():
-        raise CaffeError(f"{source}: it holds no weights")
-    expected = write_checked(path, weights, notes)
-    del weights  # so that the two need not fit in memory together
-    return check_written(path, expected)
-
-
-def write_checked(path: Path, weights: Weights, notes: list[str]) -> object:
-    """Returns what `check_written` expects."""
-    write_weights(path, weights)
-    if path.suffix.lower() in (".h5", ".hdf5"):
-        names = numbered((layer.name, layer) for layer in weights.holders())
-        if lost := [name for (name, repeat), _ in names if repeat or not is_plain_key(name)]:
+        raise CaffeError(f"{weights.path}: it holds no weights")
+    if path.suffix.lower() in HDF5_EXTENSIONS:
+        names = dict(numbered((layer.name, None) for layer in weights.holders()))
+        if lost := [name for name, repeat in names if repeat or not is_plain_key(name)]:
             notes.append(
-                f"Real Caffe would pass over {len(lost)} layer(s) of an HDF5 file, such as "
-                f'"{printable(lost[0])}", for their names; give it a .caffemodel'
+                f"Real Caffe cannot find {len(lost)} of these layers in an HDF5 file by their "
+                f'names, such as "{printable(lost[0])}"; give it a .caffemodel'
             )
-    return _fingerprint(weights)
-
-
-def check_written(path: Path, expected: object) -> float:
+    write_weights(path, weights)
+    expected = _fingerprint(weights)
+    del weights  # so that the two need not be in memory together
     if _fingerprint(read_weights(path)) != expected:
-        raise CaffeError(f"{path}: it does not read back as the weights that were converted")
+        raise CaffeError(f"{path}: not written, as it does not read back as its source")
     return 0
 
 

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..errors import CaffeError
+from ..errors import CaffeError, printable
 from ..files import StrPath
 from ..glog import log
 from ..layers.base import Layer
@@ -67,7 +66,7 @@ def misfits(found: Matches, path: StrPath) -> list[str]:
 
 
 def no_match(net: Net, model: Weights) -> CaffeError:
-    held = [layer.name for layer in model.holders()]
+    held = [printable(layer.name) for layer in model.holders()]
     listed = ", ".join(held[:5]) + (", ..." if len(held) > 5 else "")
     detail = f"it has weights for {listed}" if held else "it holds no weights"
     return CaffeError(f"{model.path}: it matches no layer of {net.origin}: {detail}")
@@ -83,26 +82,28 @@ def unfilled(net: Net, models: Sequence[Weights]) -> list[Layer]:
 
 
 def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:
-    """Initialize a net and load weights. Unless it is seeded, skip the fillers they replace."""
+    """Initialize a net and load weights, whose arrays become its blobs.
+
+    Unless the net is seeded, this skips the fillers that they replace.
+    """
     models = [each if isinstance(each, Weights) else read_weights(each) for each in sources]
     replaced = {layer for model in models for layer in matches(net, model)}
     net.initialize(unfilled=() if net.noise.stream.chosen else replaced)
-    load_weights([net], models)
+    load_weights([net], models, copy=False)
 
 
-def load_weights(nets: Sequence[Net], models: Sequence[Weights]) -> None:
+def load_weights(nets: Sequence[Net], models: Sequence[Weights], copy: bool = True) -> None:
     """Copy in each model in turn, and name the first net's layers that none of them fills."""
     for model in models:
-        _load(nets, model)
+        _load(nets, model, copy)
         known = {layer.name for layer in nets[0].sequence}
-        for layer in model.layers:
-            if layer.name not in known:
-                log.info(f"Ignoring source layer {layer.name}")
+        for name in (layer.name for layer in model.layers if layer.name not in known):
+            log.info(f"Ignoring source layer {printable(name)}")
     for layer in unfilled(nets[0], models) if models else ():
         log.warning(layer.definition.describe("not in the weights, so left as its fillers made it"))
 
 
-def _load(nets: Sequence[Net], model: Weights) -> None:
+def _load(nets: Sequence[Net], model: Weights, copy: bool) -> None:
     found = {layer: blobs for net in nets for layer, blobs in matches(net, model).items()}
     if not found and any(net.learnables for net in nets):
         raise no_match(nets[0], model)
@@ -113,8 +114,10 @@ def _load(nets: Sequence[Net], model: Weights) -> None:
     for layer, blobs in found.items():
         arrays = layer.arrays_from(blobs, str(model.path))
         for blob, array in zip(layer.storage, arrays, strict=True):
-            with torch.no_grad():
-                blob.copy_(array.view(blob.shape))
+            if copy:
+                blob.detach().copy_(array.view(blob.shape))
+            else:
+                blob.data = array.view(blob.shape)
 
 
 def _namesakes(net: Net, source: Net) -> list[tuple[Layer, Layer]]:

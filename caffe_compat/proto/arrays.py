@@ -52,10 +52,13 @@ def write_safetensors(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
+    Path(path).touch()
+    mode = Path(path).stat().st_mode  # which the library would narrow to the owner
     try:
         save_file(arrays, path, {_SKELETON: base64.b64encode(skeleton).decode()})
     except SafetensorError as error:
         raise CaffeError(f"cannot write {path}: {error}") from None
+    Path(path).chmod(mode)
 
 
 def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
@@ -72,7 +75,11 @@ def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
     if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
         raise CaffeError(f"{path}: it is not a state dict, which has a tensor under each key")
     skeleton = getattr(state, "_metadata", {}).get(_SKELETON, "")
-    arrays = {str(key): tensor.detach().float().numpy() for key, tensor in state.items()}
+    arrays, storages = {}, set()
+    for key, tensor in state.items():
+        tied = (storage := tensor.untyped_storage().data_ptr()) in storages
+        arrays[str(key)] = tensor.detach().to(torch.float32, copy=tied).numpy()
+        storages.add(storage)
     return arrays, base64.b64decode(skeleton)
 
 

@@ -15,7 +15,7 @@ from ..errors import CaffeError
 from ..files import Chunk, StrPath, write_atomically
 from .binary import StoredBlob, blob_shape, check_size, is_legacy, unreadable
 from .schema import BlobProto, LayerParameter, NetParameter, StoredWeights
-from .stored import StoredLayer, Weights
+from .stored import StoredLayer, Weights, parse_skeleton
 from .wire import embed, filtered
 
 _FIELDS = BlobProto.DESCRIPTOR.fields_by_name
@@ -28,7 +28,7 @@ def read(path: StrPath) -> Weights:
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             skeleton = _without_values(file, StoredWeights.DESCRIPTOR, found)(size)
-        stored = StoredWeights.FromString(skeleton)
+        stored = parse_skeleton(StoredWeights, skeleton)
     except (DecodeError, UnicodeError, ValueError):
         raise unreadable(path, "caffemodel") from None
     old = [each.layer if each.HasField("layer") else each for each in stored.layers]

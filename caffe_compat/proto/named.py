@@ -16,7 +16,7 @@ from ..errors import CaffeError
 from ..files import StrPath
 from .binary import ABSENT, Shape, StoredBlob, blob_fits, blob_shape, is_legacy
 from .schema import LayerParameter, Message, NetParameter
-from .stored import Weights
+from .stored import Weights, parse_skeleton
 
 Arrays = dict[str, np.ndarray]
 Groups = dict[str, dict[int, np.ndarray]]  # each layer's arrays, by their index in it
@@ -69,17 +69,18 @@ def to_groups(weights: Weights) -> tuple[Groups, bytes]:
 
 def _true_shape(layer: Message, index: int, blob: StoredBlob) -> Shape:
     """Without the leading 1s of an old blob, which Caffe allows only in a caffemodel."""
-    matrix = {"InnerProduct": 2, "Embed": 2}.get(layer.type, 1 if layer.type else 4)
-    axes = 1 if index else 4 if "convolution" in layer.type.lower() else matrix
+    if index == 0 and (not layer.type or "convolution" in layer.type.lower()):
+        return blob.shape
+    axes = 2 if index == 0 and layer.type in ("InnerProduct", "Embed") else 1
     return blob.shape[-axes:] if blob_fits(blob, blob.shape[-axes:]) else blob.shape
 
 
 def from_groups(groups: Groups, skeleton: bytes, path: StrPath) -> Weights:
     try:
-        net = NetParameter.FromString(skeleton)
+        net = parse_skeleton(NetParameter, skeleton)
     except DecodeError:
         raise CaffeError(f"{path}: the net stored beside its arrays is damaged") from None
-    groups, layers = dict(groups), []
+    groups, layers = dict(groups), list[tuple[Message, list[StoredBlob]]]()
     keys = iter(keys_for([param.name for param in net.layer if param.blobs]))
     for param in net.layer:
         if not param.blobs:

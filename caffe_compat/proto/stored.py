@@ -50,8 +50,9 @@ class Weights:
     def parts(self) -> tuple[Message, list[tuple[Message, Sequence[StoredBlob]]]]:
         """What `of` takes, in today's syntax. Layers that have only names stay so."""
         try:
-            net = NetParameter.FromString(self.skeleton)
-            upgrade_net(net, Origin(Source(str(self.path))))
+            net = parse_skeleton(NetParameter, self.skeleton)
+            if net.layers or net.input:
+                upgrade_net(net, Origin(Source(str(self.path))))
         except (DecodeError, CaffeError):
             log.warning(f"{self.path}: its layers are a fork's; only names and blobs are kept")
             net = NetParameter()
@@ -61,6 +62,25 @@ class Weights:
         holders, params = iter(self.holders()), list(net.layer)
         net.ClearField("layer")
         return net, [(param, next(holders).blobs if param.blobs else ()) for param in params]
+
+
+def parse_skeleton(form: Message, skeleton: bytes) -> Message:
+    """Text that is not UTF-8, which protobuf would hand over as bytes, gets escapes."""
+
+    def decoded(text: str | bytes) -> str:
+        return text if isinstance(text, str) else text.decode(errors="backslashreplace")
+
+    pending = [root := form.FromString(skeleton)]
+    while pending:
+        for field, value in (message := pending.pop()).ListFields():
+            listed = hasattr(value, "extend")
+            if field.message_type:
+                pending += value if listed else [value]
+            elif field.type == field.TYPE_STRING and listed:
+                value[:] = list(map(decoded, value))
+            elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+                setattr(message, field.name, decoded(value))
+    return root
 
 
 def numbered(named: Iterable[tuple[str, _T]]) -> Iterator[tuple[tuple[str, int], _T]]:

@@ -9,6 +9,8 @@ from .binary import check_start
 from .named import from_flat, to_flat
 from .stored import Weights
 
+HDF5_EXTENSIONS = (".h5", ".hdf5")
+
 
 def read_weights(path: StrPath) -> Weights:
     """HDF5 is known by its content, as in Caffe, and other libraries' formats by extension."""
@@ -26,7 +28,7 @@ def read_weights(path: StrPath) -> Weights:
 def write_weights(path: Path, weights: Weights) -> None:
     if write := arrays.WRITERS.get(path.suffix.lower()):
         write(path, *to_flat(weights))
-    elif path.suffix.lower() in (".h5", ".hdf5"):
+    elif path.suffix.lower() in HDF5_EXTENSIONS:
         hdf5.write_model(path, weights)
     else:
         caffemodel.write(path, weights)
