@@ -5,12 +5,11 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from ..errors import excerpt
-from .extensions import field_named, fields_of
+from .extensions import fields_of
 from .forks import fork_of
 from .origin import suggestion
-from .schema import LayerParameter, NetParameter, SolverParameter, repeats
-from .syntax.braces import missing_brace
-from .syntax.tree import Block, Fault, Field, Word
+from .schema import LayerParameter, NetParameter, SolverParameter
+from .syntax.tree import Block, Word
 
 # The blocks around a field, outermost first, each with the descriptor of its message.
 Place = tuple[tuple[Any, Block], ...]
@@ -26,44 +25,10 @@ def unknown_field(name: str, place: Place) -> str:
         return f"{cause}; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
     if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
         return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
-    return cause + (fork_of(name) or _home(name, place) + suggestion(name, fields_of(kind)))
-
-
-def unclosed_block(root: Block, kind: Any, text: str) -> Fault:
-    """A brace is missing, at the latest where a field of an outer block turns up in an inner."""
-    holder = root.fields[-1]
-    if stray := next(_strays(holder, [kind]), None):
-        holder, before = stray
-        fault = missing_brace(holder, before[:-1], text)
-        return Fault(fault.line, f"{fault.cause} before line {before[-1].line}")
-    while (fields := _fields_in(holder)) and _is_open(fields[-1]):
-        holder = fields[-1]
-    fault = missing_brace(holder, fields, text)
-    return Fault(fault.line, f"{fault.cause}, or the file was cut short")
-
-
-def _strays(holder: Field, outer: list[Any]) -> Iterator[tuple[Field, list[Field]]]:
-    """Each block that holds a field of a block around it, with its fields up to that one."""
-    own = field_named(outer[-1], holder.name)
-    if not own or not (kind := own.message_type):
-        return
-    fields, seen = _fields_in(holder), set()
-    for i, written in enumerate(fields):
-        field = field_named(kind, written.name)
-        fits = field and (repeats(field) or written.name not in seen)
-        if not fits and any(field_named(each, written.name) for each in outer):
-            yield holder, fields[: i + 1]
-        seen.add(written.name)
-        yield from _strays(written, [*outer, kind])
-
-
-def _fields_in(holder: Field) -> list[Field]:
-    last = holder.values[-1] if holder.values else None
-    return last.fields if isinstance(last, Block) else []
-
-
-def _is_open(field: Field) -> bool:
-    return any(isinstance(value, Block) and not value.end for value in field.values)
+    hint = fork_of(name) or _home(name, place) + suggestion(name, fields_of(kind))
+    if not hint and kind.name == "LayerParameter" and name.endswith("_param"):
+        hint = "; if the layer is your own, register it first (--layers FILE)"
+    return cause + hint
 
 
 def _home(name: str, place: Place) -> str:

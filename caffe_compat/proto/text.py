@@ -8,13 +8,13 @@ from ..errors import CaffeError
 from ..files import StrPath, decode, read_bytes, write_atomically
 from .extensions import field_named
 from .fill import fill
-from .misplaced import unclosed_block
 from .origin import Origin, Source, suggestion
 from .plain import to_plain
 from .schema import Message, NetParameter, SolverParameter, is_repeated, repeats
 from .syntax import form_of, prototxt
 from .syntax.strings import PATH_FIELDS, forward_slashes, quote
 from .syntax.tree import Block, Fault, Field
+from .unclosed import unclosed_block
 
 MAX_BYTES = 32 << 20  # some 100,000 layers
 MAX_FAULTS = 50

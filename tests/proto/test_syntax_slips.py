@@ -75,6 +75,7 @@ SLIPS = {
         ("num_output: 8", "std: 1", 8, "it belongs in weight_filler { }"),
         ("num_output: 8", 'top: "a"', 8, "it belongs in the layer, outside this block"),
         ("param { lr_mult: 1 }", "blobs_lr: 1", 6, "the old form of param { lr_mult: ... }"),
+        ("pooling_param", "my_own_param", 17, "register it first (--layers FILE)"),
         ("layer {", "layers {", 4, "write `layer` in place of `layers`"),
         ('"conv"\n}', '"conv"', 2, 'layer is never closed: a "}" is missing before line 14'),
         ("    }\n  }\n", "    }\n", 7, "convolution_param is never closed"),
@@ -232,4 +233,6 @@ def test_the_limit_on_size():
 def test_the_limit_on_aliases():
     lines = ["x-0: &0 {a: 1}", *(f"x-{i + 1}: &{i + 1} {{a: [*{i}, *{i}]}}" for i in range(50))]
     assert "aliases add more than 1,000,000 values" in faults("f.yaml", "\n".join(lines))
+    long = f"name: &a {'a' * 10**6}\ninput: [{'*a, ' * 10**4}]"
+    assert "aliases add more" in faults("f.yaml", long)
     assert "no finished anchor" in faults("f.yaml", "layer: &a [*a]")

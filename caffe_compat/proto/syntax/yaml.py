@@ -85,6 +85,7 @@ class _Reader:
         node: Node
         if isinstance(event, yaml.ScalarEvent):
             text = event.value.replace("\ufffd", "\udcff") if self.masked else event.value
+            self.written += len(text) // 100  # a long string weighs as many short ones
             node = Word(line, text, quoted=bool(event.style))
         else:
             node = []
