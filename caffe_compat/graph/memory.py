@@ -21,6 +21,7 @@ from ..proto.binary import describe
 from .net import Net
 
 FLOAT_BYTES = 4
+# Where a container sees its own limit, under each version of Linux's cgroups.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 _VIEWS = "Crop", "Dropout", "Flatten", "Permute", "Reshape", "Slice", "Split"
 
@@ -40,7 +41,9 @@ def require_memory(
     need = filled if running <= room or torch.accelerator.is_available() else max(filled, running)
     if need <= room:
         return
-    cause = f"the net needs at least {in_units(need)} of memory, and has {in_units(room)}"
+    cause = (
+        f"the net needs at least {in_units(need)} of memory, but there are only {in_units(room)}"
+    )
     if max(filled, weights) > tops[net] or need == filled:
         blobs = ((x, spec.shape) for each in nets for x in each.sequence for spec in x.blob_specs)
         layer, shape = max(blobs, key=lambda blob: prod(blob[1]))
@@ -66,7 +69,7 @@ def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
     """The most that a forward pass holds at once, if every layer that could work in place did."""
     keeping: Collection[Layer] = _keeping_for_backward(net) if training else ()
     buffer: dict[int, int] = {}  # of each value
-    holders: Counter[int] = Counter()
+    holders: Counter[int | None] = Counter()
     held = peak = sum(prod(s) for x in net.sequence if isinstance(x, Buffered) for s in x.shapes)
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         first = buffer[node.bottoms[0]] if node.bottoms else None

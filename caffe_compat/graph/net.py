@@ -8,7 +8,7 @@ from itertools import chain, islice
 from torch import Tensor, nn
 
 from .. import layers as _registered  # noqa: F401
-from ..errors import CaffeError
+from ..errors import CaffeError, printable
 from ..layers.base import Context, Layer, as_tuple, layer_type
 from ..layers.fed import Positioned
 from ..layers.sources import Input
@@ -70,10 +70,11 @@ class Net(nn.Module):
         self.learnables: list[Learnable] = []
         self._shared: dict[str, Learnable] = {}
         for index in range(len(wiring.layers)):
-            if len(self.faults) < MAX_FAULTS:
-                self.shapes += self._shape_layer(index, state.phase)
+            self.shapes += self._shape_layer(index, state.phase)
+        if len(self.faults) >= MAX_FAULTS:
+            self.faults.append(f"{self.origin}: more faults may follow these")
         if self.faults and not self.keeps_faults:
-            raise CaffeError("\n".join(self.faults))
+            raise CaffeError("\n".join(map(printable, self.faults)))
         self.data_layers = [layer for layer in self.sequence if isinstance(layer, Positioned)]
         self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
 
@@ -95,14 +96,16 @@ class Net(nn.Module):
             *map(layer_faults, included),
         )
         self.faults += islice(faults, MAX_FAULTS)
-        return wire(included)
+        wiring = wire(included)
+        if not self.faults:  # a name may yet clash with that of an inserted Split's top
+            self.faults += islice(name_faults(wiring.layers, [], state), 1)
+        return wiring
 
     def _shape_layer(self, index: int, phase: int) -> list[Shape]:
         """Add a layer and return its tops' shapes. After a fault, go on as far as can be known."""
         wiring = self.wiring
         definition, bottoms, tops = wiring.layers[index], wiring.bottoms[index], wiring.tops[index]
-        well_formed = not (self.faults and any(layer_faults(definition)))
-        if well_formed and self.unknown.isdisjoint(bottoms):
+        if self._is_worth_trying(definition) and self.unknown.isdisjoint(bottoms):
             try:
                 return self._append(self._new_layer(index, phase), bottoms, tops)
             except CaffeError as fault:
@@ -112,6 +115,9 @@ class Net(nn.Module):
             return [self.shapes[bottoms[0]]]
         self.unknown.update(tops)
         return [()] * len(tops)
+
+    def _is_worth_trying(self, layer: LayerDefinition) -> bool:
+        return not self.faults or (len(self.faults) < MAX_FAULTS and not any(layer_faults(layer)))
 
     def _new_layer(self, index: int, phase: int) -> Layer:
         definition = self.wiring.layers[index]

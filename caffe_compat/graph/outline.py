@@ -1,6 +1,7 @@
 """A net's shapes, without its data and with nothing allocated."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -16,7 +17,6 @@ from ..proto.schema import CAFFE_LAYER_TYPES, Message
 from ..rng.stream import RandomStream
 from .net import Net
 from .provenance import with_stray_blocks
-from .slips import layer_faults
 from .stand_in import GUESSES, StandIn, absent_files
 from .state import merged_state
 
@@ -65,14 +65,17 @@ class Outline(Net):
         sizes = (zip(*(x.shapes[v] for x in (self, *others)), strict=False) for v in bottoms)
         return len({tuple(len(set(axis)) > 1 for axis in each) for each in sizes}) == 1
 
-    def rests_on_guess(self, layer: Layer) -> bool:
-        """Whether the shapes of a layer's blobs would be different for other data."""
-        others = [x._blob_shapes.get(layer.context.index) for x in self.alternatives]
-        return self.guessed and set(others) - {None} != {self._blob_shapes[layer.context.index]}
+    def rests_on_guess(self, name: str) -> bool:
+        """Whether other data might give the layers of this name blobs of other shapes."""
+        others = [net._blob_shapes[name] for net in self.alternatives if name in net._blob_shapes]
+        return self.guessed and set(others) != {self._blob_shapes.get(name)}
 
     @cached_property
-    def _blob_shapes(self) -> dict[int, tuple[Shape, ...]]:
-        return {x.context.index: tuple(s.shape for s in x.blob_specs) for x in self.sequence}
+    def _blob_shapes(self) -> dict[str, tuple[Shape, ...]]:
+        shapes: dict[str, list[Shape]] = defaultdict(list)
+        for layer in self.sequence:
+            shapes[layer.name] += [spec.shape for spec in layer.blob_specs]
+        return {name: tuple(each) for name, each in shapes.items()}
 
     @cached_property
     def _given_shapes(self) -> dict[str, Shape]:
@@ -95,7 +98,7 @@ class Outline(Net):
         """Of a layer whose bottom's shape a fault hides: what it says to quite different ones."""
         definition, said = self.wiring.layers[index], set()
         stock = definition.param.type in CAFFE_LAYER_TYPES and definition.param.type != "Python"
-        if not stock or len(definition.param.bottom) != 1 or any(layer_faults(definition)):
+        if not stock or len(definition.param.bottom) != 1 or not self._is_worth_trying(definition):
             return []
         for shape in _PROBES:
             try:

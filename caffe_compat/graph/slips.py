@@ -47,10 +47,7 @@ def name_faults(
             if name not in producers and name not in missing:
                 missing.add(name)
                 hint = _whereabouts(name, layers[i + 1 :], left_out, state)
-                hint = hint or suggestion(name, reversed(producers))
-                if not hint and j == 1 and (is_loss(layer) or param.type == "Accuracy"):
-                    hint = f'; give the data layer a second top, "{name}"'
-                hint = hint or _latest(layers[:i])
+                hint = hint or _likely_meant(layer, j, layers[:i])
                 cause = f'no earlier layer produces bottom "{name}"{hint}'
                 yield layer.describe(cause, ("bottom", j))
         readers.update(param.bottom)
@@ -87,9 +84,18 @@ def _makes(layer: LayerDefinition, name: str) -> bool:
     return name in layer.param.top and name not in layer.param.bottom
 
 
-def _latest(earlier: Sequence[LayerDefinition]) -> str:
-    tops = (layer.param.top[0] for layer in reversed(earlier) if layer.param.top)
-    return next((f'; the last top before it is "{top}"' for top in tops), "; add an Input layer")
+def _likely_meant(layer: LayerDefinition, index: int, earlier: Sequence[LayerDefinition]) -> str:
+    name, producers = layer.param.bottom[index], [x for x in earlier if x.param.top]
+    if not producers:
+        return "; add an Input or Data layer"
+    for other in producers:
+        if other.param.name == name:
+            return f'; the top of layer {cited(other)} is "{other.param.top[0]}"'
+    if near := suggestion(name, (top for x in producers for top in x.param.top)):
+        return near
+    if index == 1 and (is_loss(layer) or layer.param.type == "Accuracy"):
+        return f'; give the data layer a second top, "{name}"'
+    return f'; the last top before it is "{producers[-1].param.top[0]}"'
 
 
 def _second_source(name: str, layer: LayerDefinition, first: LayerDefinition) -> str:

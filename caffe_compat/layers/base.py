@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -98,8 +99,12 @@ class Layer(nn.Module):
         """Allocate the blobs. Unless `filled`, leave them zero for a weights file to overwrite."""
         inline = self.arrays_from(self.param.blobs, "its definition") if self.param.blobs else []
         for i, spec in enumerate(self.blob_specs):
-            filler = spec.filler if filled else FillerParameter()
-            blob = inline[i] if inline else torch.from_numpy(fill(filler, spec.shape, stream))
+            if inline:
+                blob = inline[i]
+            elif filled:
+                blob = torch.from_numpy(fill(spec.filler, spec.shape, stream))
+            else:  # NumPy's zeros take no memory until they are written to
+                blob = torch.from_numpy(np.zeros(spec.shape, np.float32))
             learned = isinstance(getattr(self, spec.name), nn.Parameter)
             setattr(self, spec.name, nn.Parameter(blob) if learned else blob)
 

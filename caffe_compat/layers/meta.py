@@ -63,9 +63,9 @@ def _meta(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 _KEEPING_SIZES = """
-    add addcmul and any binary_cross_entropy_with_logits clamp div eq exp gather gt invert lerp
-    linear log log_softmax lt mean mul ne neg ones_like pow rdiv relu rsqrt rsub sigmoid softmax
-    sqrt square sub sum trunc where
+    abs add addcmul and any binary_cross_entropy_with_logits clamp div eq exp gather ge gt invert
+    le lerp linear log log_softmax lt mean mul ne neg ones_like or pow rdiv relu rsqrt rsub sigmoid
+    softmax sqrt square sub sum tanh trunc where zeros_like
 """.split()  # noqa: SIM905
 _SHORTCUTS: dict[str, Callable[..., Tensor | None]] = {
     **dict.fromkeys(_KEEPING_SIZES, _in_miniature),

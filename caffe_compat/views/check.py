@@ -15,7 +15,7 @@ from ..graph.outline import InputShapes, Outline, partial_outline
 from ..graph.slips import is_loss
 from ..graph.state import is_included, merged_state
 from ..graph.statistics import zero_factors
-from ..graph.weights import check_savable, matches, misfits, sharing_faults, unfilled
+from ..graph.weights import check_savable, matches, misfits, no_match, sharing_faults, unfilled
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.schema import TEST, TRAIN, Message, NetState
 from ..proto.weights import read_weights
@@ -116,7 +116,9 @@ class Checker:
             with self.findings.noting():
                 self._warn(warnings)
         for test in tests if train else ():
-            self._add_misfits([nets[0], test], sharing_faults(test, nets[0]))
+            for layer, fault in sharing_faults(test, nets[0]).items():
+                if not any(net.rests_on_guess(layer.name) for net in (nets[0], test)):
+                    self.findings.add("error", [str(fault)])
         with self.findings.noting():
             self._check_weights(nets)
         return nets
@@ -135,21 +137,17 @@ class Checker:
     def _check_weights(self, nets: Sequence[Outline]) -> None:
         models = [read_weights(path) for path in self.weights]
         for model in models:
-            found = [(net, matches(net, model)) for net in nets]
-            whole = not any(net.faults for net in nets)
-            for net, matched in found:
-                if matched or (whole and not any(each for _, each in found)):
-                    self._add_misfits([net], misfits(net, model))
-                    self._warn(zero_factors(matched, model.path))
+            found = [matches(net, model) for net in nets]
+            if not any(found) and all(net.learnables and not net.faults for net in nets):
+                raise no_match(nets[0], model)
+            for net, matched in zip(nets, found, strict=True):
+                for layer, blobs in matched.items():
+                    faults = misfits({layer: blobs}, model.path)
+                    if faults and not net.rests_on_guess(layer.name):
+                        self.findings.add("error", [f"{faults[0]}; to train it afresh, rename it"])
+            self._warn(zero_factors(found[0], model.path))
         cause = "not in the weights, so it will be left as its fillers make it"
-        if models and any(matches(nets[0], model) for model in models):
-            self._warn(layer.definition.describe(cause) for layer in unfilled(nets[0], models))
-
-    def _add_misfits(self, nets: Sequence[Outline], faults: Sequence[CaffeError]) -> None:
-        """But not those of layers whose weights would have other shapes for the real data."""
-        layers = (x for net in nets if faults for x in net.sequence if net.rests_on_guess(x))
-        unsure = {_place(layer.definition.describe("")) for layer in layers}
-        self.findings.add("error", [x for x in map(str, faults) if _place(x) not in unsure])
+        self._warn(x.definition.describe(cause) for x in unfilled(nets[0], models) if models)
 
     def _check_room(self, nets: Sequence[Outline], require: Callable[[list[Net]], None]) -> None:
         """Only a warning, since the net may be meant for another machine."""

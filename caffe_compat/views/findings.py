@@ -50,7 +50,7 @@ class Findings:
         for note in self.of("note"):
             yield f"note: {printable(note)}"
         for severity in "warning", "error":
-            yield from (f"{severity}: {render(text)}" for text in self.of(severity))
+            yield from (f"{severity}: {render(printable(text))}" for text in self.of(severity))
 
     def tally(self) -> str:
         counts = {severity: len(self.of(severity)) for severity in ("error", "warning")}

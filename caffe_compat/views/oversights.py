@@ -8,7 +8,7 @@ from ..graph.net import Net
 from ..graph.options import stray_blocks
 from ..graph.slips import cited
 from ..graph.wiring import MISSING
-from ..proto.binary import read_mean
+from ..proto.binary import Shape, read_mean
 from ..proto.definitions import LayerDefinition
 
 
@@ -63,7 +63,7 @@ def mirrors(test: Net) -> Iterator[str]:
 def unlike_transforms(train: Net, test: Net) -> Iterator[str]:
     trained = _sources(train)
     for top, layer in _sources(test).items():
-        if not (other := trained.get(top)) or "Input" in (layer.param.type, other.param.type):
+        if not (other := trained.get(top)):
             continue
         here, there = layer.param.transform_param, other.param.transform_param
         if not np.isclose(here.scale, there.scale, rtol=1e-3, atol=0):
@@ -78,8 +78,9 @@ def unlike_transforms(train: Net, test: Net) -> Iterator[str]:
 
 
 def _sources(net: Net) -> dict[str, LayerDefinition]:
-    """The layers without bottoms, by their first tops."""
-    return {x.param.top[0]: x for x in net.wiring.layers if x.param.top and not x.param.bottom}
+    """The layers that transform what they read, by their first tops."""
+    readers = (x for x in net.wiring.layers if x.param.type in ("Data", "ImageData", "WindowData"))
+    return {layer.param.top[0]: layer for layer in readers if layer.param.top}
 
 
 def _mean(layer: LayerDefinition) -> str:
@@ -102,13 +103,10 @@ def _means_differ(*layers: LayerDefinition) -> bool:
     means = [read_mean(path) for path in paths if path]
     if len(means) < 2:
         return ours.crop_size == theirs.crop_size
-    common = np.minimum(*(mean.shape for mean in means))
-    centres = [
-        mean[
-            tuple(
-                slice((n - k) // 2, (n + k) // 2) for n, k in zip(mean.shape, common, strict=True)
-            )
-        ]
-        for mean in means
-    ]
-    return not np.allclose(*centres, atol=1e-3)
+    common = tuple(map(min, means[0].shape, means[1].shape))
+    return not np.allclose(_centre(means[0], common), _centre(means[1], common), atol=1e-3)
+
+
+def _centre(image: np.ndarray, shape: Shape) -> np.ndarray:
+    spans = (slice((n - k) // 2, (n + k) // 2) for n, k in zip(image.shape, shape, strict=True))
+    return image[tuple(spans)]

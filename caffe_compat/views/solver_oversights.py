@@ -9,7 +9,7 @@ from ..graph.net import Net
 from ..graph.slips import cited
 from ..graph.stand_in import StandIn
 from ..layers.base import Layer
-from ..layers.fed import HDF5Data, Transformed
+from ..layers.fed import HDF5Data, Reading, Transformed
 from ..proto.definitions import SolverDefinition
 from ..proto.hdf5 import open_hdf5
 from ..solver.names import SnapshotNames
@@ -47,16 +47,15 @@ def uncovered_tests(solver: SolverDefinition, nets: Sequence[Net]) -> Iterator[s
     # Beside a true test, one on a sample of the training set is as it should be.
     sampled = set(map(_source, train.sequence)) if len(tests) > 1 else set()
     for i, (net, passes) in enumerate(zip(tests, solver.param.test_iter, strict=False)):
-        for layer in net.sequence:
-            if (records := _records(layer)) and _source(layer) not in sampled:
-                batch = layer.options.batch_size
-                if passes * batch < records:
-                    yield (
-                        f"{solver.origin.at('test_iter', i)}: test_iter {passes} times batch_size "
-                        f"{batch} covers {passes * batch:,} of the {records:,} test records of "
-                        f"{cited(layer.definition)}; set test_iter: {-(-records // batch)}"
-                    )
-                break
+        layer = next((x for x in net.sequence if isinstance(x, Reading | StandIn)), None)
+        if not layer or _source(layer) in sampled or not (records := _records(layer)):
+            continue
+        if passes * (batch := layer.options.batch_size) < records:
+            yield (
+                f"{solver.origin.at('test_iter', i)}: test_iter {passes} times batch_size {batch} "
+                f"covers {passes * batch:,} of the {records:,} test records of "
+                f"{cited(layer.definition)}; set test_iter: {-(-records // batch)}"
+            )
 
 
 def _source(layer: Layer) -> str:
