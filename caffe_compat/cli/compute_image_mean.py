@@ -3,10 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..data.convert import mean_image
-from ..data.database import open_database
 from ..glog import log
-from ..proto.binary import write_mean
 from .flags import add_backend_flag
 
 
@@ -17,6 +14,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..data.convert import mean_image
+    from ..data.database import open_database
+    from ..proto.binary import write_mean
+
     mean = mean_image(open_database(args.database, args.backend))
     if args.output:
         log.info(f"Write to {args.output}")

@@ -3,11 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..data.convert import image_records
-from ..data.database import write_database
-from ..data.image_list import ImageList
 from ..glog import log
-from ..rng.stream import RandomStream
 from .flags import add_backend_flag, add_switch, caffe_flag
 
 
@@ -28,6 +24,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..data.convert import image_records
+    from ..data.database import write_database
+    from ..data.image_list import ImageList
+    from ..rng.stream import RandomStream
+
     size = max(args.resize_height, 0), max(args.resize_width, 0)
     images = ImageList(args.listing, args.root, not args.gray, *size)
     if args.shuffle:

@@ -3,11 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..data.standard import DATA_SETS, default_folder, make_data_set
+from ..data.names import DATA_SET_NAMES
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", choices=DATA_SETS)
+    parser.add_argument("name", choices=DATA_SET_NAMES)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: examples/NAME")
     parser.add_argument(
         "--from",
@@ -26,4 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..data.standard import default_folder, make_data_set
+
     make_data_set(args.name, args.out or default_folder(args.name), args.source, args.pad)

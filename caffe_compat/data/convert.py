@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from ..errors import CaffeError
 from ..glog import log
 from ..proto.binary import describe
 from ..proto.schema import Datum
-from .database import Database
+from .backends import Database
 from .datum import encode_datum, encode_image
 from .image_list import ImageList
 from .records import Record
@@ -66,7 +65,7 @@ def image_records(images: ImageList, encoding: str | None, check_size: bool) -> 
 
 def mean_image(database: Database) -> np.ndarray:
     total = None
-    for record in islice(database.records(), database.size):
+    for record in database.records():
         try:
             image, _ = database.decode(record, "as stored")
             total = np.zeros(image.shape) if total is None else total

@@ -1,13 +1,19 @@
 """Datum records as arrays."""
 
+import math
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from ..files import Chunk, diagnose
 from ..proto.schema import Datum
 
 Colour = Literal["as stored", "colour", "grey"]
+
+_LONGEST_TAIL = 13  # a negative label, and `encoded: false`
 
 
 def encode_datum(image: np.ndarray, label: int) -> bytes:
@@ -32,15 +38,57 @@ def decode_datum(value: bytes, colour: Colour) -> tuple[np.ndarray, int]:
     return values.reshape(shape), datum.label
 
 
+class RawLayout:
+    """Where the pixels lie in a raw record of this shape. Protobuf would copy them twice."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        channels, height, width = shape
+        size = math.prod(shape)
+        blank = Datum(channels=channels, height=height, width=width, data=bytes(size))
+        self._header: bytes = blank.SerializeToString()[:-size]
+        self._end, self._strides = len(self._header) + size, (height * width, width, 1)
+
+    def copy(
+        self, values: Iterable[Chunk], corners: np.ndarray, out: np.ndarray
+    ) -> np.ndarray | None:
+        """Fill each of `out` from a record, from a row and column on, and return the labels.
+
+        Returns None unless all are laid out so; `decode_datum` then reads them or says why not.
+        """
+        header, start, end, labels = self._header, len(self._header), self._end, []
+        offsets = (start + corners @ self._strides[1:]).tolist()
+        for value, offset, image in zip(values, offsets, out, strict=True):
+            if value[:start] != header or not 0 <= len(value) - end <= _LONGEST_TAIL:
+                return None
+            labels.append(_label(bytes(value[end:])))
+            image[...] = np.ndarray(image.shape, np.uint8, value, offset, self._strides)
+        return None if None in labels else np.array(labels, np.float32)
+
+
+@lru_cache(1 << 15)
+def _label(tail: bytes) -> int | None:
+    """The label in what follows a record's pixels, or None if that says more."""
+    try:
+        datum = Datum.FromString(tail)
+    except DecodeError:
+        return None
+    plain = not datum.encoded and {f.name for f, _ in datum.ListFields()} <= {"label", "encoded"}
+    return datum.label if plain else None
+
+
 def decode_image(encoded: bytes, colour: Colour) -> np.ndarray:
     """An image file as channels x height x width, BGR."""
     import cv2  # slow to import, and raw records never need it
 
     flags = {"colour": cv2.IMREAD_COLOR, "grey": cv2.IMREAD_GRAYSCALE}
     flag = flags.get(colour, cv2.IMREAD_UNCHANGED)
-    image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flag) if encoded else None
+    try:
+        image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flag)
+    except cv2.error:  # nothing at all, or too many pixels
+        image = None
     if image is None:
-        raise ValueError("its image cannot be decoded")
+        cause = diagnose(encoded) or "it is damaged, cut short, or in no format that OpenCV reads"
+        raise ValueError(f"its image cannot be decoded: {cause}")
     if image.dtype != np.uint8:
         raise ValueError("its image is not 8-bit; force_color or force_gray would convert it")
     return np.atleast_3d(image).transpose(2, 0, 1)

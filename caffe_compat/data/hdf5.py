@@ -16,7 +16,7 @@ class Hdf5Rows:
 
     def __init__(self, listing: Path, names: list[str]) -> None:
         words = (word for _, line in read_lines(listing) for word in _paths_in(line, listing))
-        self.paths, self.names = [listed_path(word, listing) for word in words], names
+        self.paths, self.names = [Path(listed_path(word, listing)) for word in words], names
         if not self.paths:
             raise CaffeError(f"{listing}: it lists no files")
         self.files, self.file, self.row = list(range(len(self.paths))), 0, 0
@@ -79,5 +79,6 @@ class Hdf5Rows:
 
 
 def _paths_in(line: str, listing: Path) -> list[str]:
-    # Caffe splits at any white space, but a line that names a file is surely one path.
-    return [line] if listed_path(line, listing).exists() else line.split()
+    # Caffe splits at any white space, but that is surely unmeant unless the first word is a file.
+    words = line.split()
+    return words if Path(listed_path(words[0], listing)).is_file() else [line]

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from io import FileIO
 from itertools import count
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from ..files import read_lines
 from .datum import Colour, decode_image, resize_image
 from .records import Record, Records
 
+_LABEL = re.compile(r"([-+]?[0-9]{1,9})(\.0*)?")
+
 
 class ImageList(Records):
     """Each line is a path, to which `root` is prefixed as it stands, and then a whole number."""
@@ -22,9 +25,10 @@ class ImageList(Records):
         self.colour: Colour = "colour" if colour else "grey"
         self.entries: list[Record] = []
         for number, line in read_lines(path):
-            if not (parts := re.fullmatch(r"(.*?)\s+([-+]?\d{1,9})(\.0*)?", line)):
-                raise CaffeError(f"{path}:{number}: expected an image's path, then its label")
-            self.entries.append((os.fsencode(parts[1]), parts[2].encode()))
+            *name, last = line.rsplit(maxsplit=1)
+            if not name or not (label := _LABEL.fullmatch(last)):
+                raise CaffeError(f"{path}:{number}: {_slip(line)}")
+            self.entries.append((os.fsencode(name[0].replace("\\", "/")), label[1].encode()))
         if not self.entries:
             raise CaffeError(f"{path}: it lists no images")
 
@@ -32,11 +36,15 @@ class ImageList(Records):
     def size(self) -> int:
         return len(self.entries)
 
-    def records(self, start: int = 0) -> Iterator[Record]:
+    def keys(self, start: int = 0) -> Iterator[Record]:
         return self.pick(i % self.size for i in count(start))
 
     def pick(self, indices: Iterable[int]) -> Iterator[Record]:
         return (self.entries[i] for i in indices)
+
+    def fetch(self, keys: Sequence[Record]) -> list[Record]:
+        """Files are read by `decode`, which runs in parallel."""
+        return list(keys)
 
     def read(self, record: Record) -> bytes:
         return read_listed(self.root + os.fsdecode(record[0]), self.path)
@@ -46,15 +54,28 @@ class ImageList(Records):
         return resize_image(image, *self.new_size) if all(self.new_size) else image, int(record[1])
 
 
-def listed_path(name: str, listing: Path) -> Path:
+def _slip(line: str) -> str:
+    expected = "expected an image's path, then its label"
+    if re.search(r"[,;]\s*\d+$", line):
+        return f"{expected}, with a space between them instead of a comma or semicolon"
+    return f"{expected}, a whole number; is it missing, or the list cut short?"
+
+
+def listed_path(name: str, listing: Path) -> str:
     """From the working directory, as in Caffe, or else beside the list."""
-    beside = listing.parent / name
-    return beside if not Path(name).exists() and beside.exists() else Path(name)
+    name = name.replace("\\", "/")
+    if os.access(name, os.F_OK):  # several times quicker than pathlib, and run for every image
+        return name
+    beside = str(listing.parent / name)
+    return beside if os.access(beside, os.F_OK) else name
 
 
 def read_listed(name: str, listing: Path) -> bytes:
     """Raises ValueError."""
     try:
-        return listed_path(name, listing).read_bytes()
+        with FileIO(listed_path(name, listing)) as file:
+            return file.readall()
     except OSError as error:
-        raise ValueError(f"cannot read {name}: {error.strerror}") from None
+        foreign = re.search("[\udc80-\udcff]", name)
+        hint = f"; if the name has accents, save {listing.name} as UTF-8" if foreign else ""
+        raise ValueError(f"cannot read {name}: {error.strerror}{hint}") from None

@@ -2,19 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import CaffeError
-from .datum import Colour
+from ..errors import CaffeError, printable
+from .datum import Colour, RawLayout
 
 _T = TypeVar("_T")
 
-Record = tuple[bytes, bytes]  # a key, by which errors name it, and a value
+Record = tuple[bytes, bytes]  # a name for errors to use, and a value
+Key = Any  # whatever a source finds a record by
 
 
 class Records(ABC):
@@ -28,18 +29,28 @@ class Records(ABC):
     def size(self) -> int: ...
 
     @abstractmethod
-    def records(self, start: int = 0) -> Iterator[Record]:
+    def keys(self, start: int = 0) -> Iterator[Key]:
         """In order from record `start`, wrapping round for ever."""
 
     @abstractmethod
-    def pick(self, indices: Iterable[int]) -> Iterator[Record]: ...
+    def pick(self, indices: Iterable[int]) -> Iterator[Key]: ...
+
+    @abstractmethod
+    def fetch(self, keys: Sequence[Key]) -> list[Record]: ...
+
+    def copy_raw(
+        self, keys: Sequence[Key], layout: RawLayout, corners: np.ndarray, out: np.ndarray
+    ) -> np.ndarray | None:
+        """A shortcut past `fetch` and `decode`: see RawLayout.copy."""
+        return None
 
     @abstractmethod
     def decode(self, record: Record, colour: Colour) -> tuple[np.ndarray, int]:
         """Channels x height x width, and the label. Raises ValueError."""
 
-    def error(self, key: bytes, cause: str) -> CaffeError:
-        return CaffeError(f'{self.path}: record "{key.decode(errors="backslashreplace")}": {cause}')
+    def error(self, name: bytes, cause: str) -> CaffeError:
+        shown = printable(name.decode(errors="backslashreplace"))
+        return CaffeError(f'{self.path}: record "{shown}": {cause}')
 
 
 def ahead(read: Callable[[], _T], depth: int) -> Iterator[_T]:

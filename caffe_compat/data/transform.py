@@ -59,11 +59,14 @@ class Transform:
             raise ValueError(f"it is {height} x {width}, smaller than crop_size {self.crop}")
         return (channels, self.crop, self.crop) if self.crop else shape
 
-    def plan(self, stream: RandomStream, indices: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Draw crops and mirrors in Caffe's order. `sizes` is (height, width), or one per item."""
+    def draw(self, stream: RandomStream, count: int) -> np.ndarray:
+        """A row of random words for each of so many images."""
+        return stream.words(count * self.words_per_image).reshape(count, -1)
+
+    def plan(self, words: np.ndarray, indices: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The crops and mirrors for these words. `sizes` is (height, width), or one per item."""
         plan = np.zeros((len(indices), 4), np.int32)
         plan[:, INDEX] = indices
-        words = stream.words(len(plan) * self.words_per_image).reshape(len(plan), -1)
         if self.mirror:
             plan[:, FLIP] = words[:, 0] & 1
         if self.crop:

@@ -1,6 +1,7 @@
 """WindowData's samples: labelled boxes of images, warped to a square."""
 
 import math
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -46,28 +47,27 @@ class Windows:
 
     def _parse(self) -> Iterator[tuple[Window, np.float32]]:
         """For each image: `# index`, its path, channels, height, width, a count, its windows."""
-        words = ((number, word) for number, line in read_lines(self.path) for word in line.split())
-        number = 0
+        words = ((number, word) for number, line in read_lines(self.path) for word in _words(line))
+        number, word = 0, ""
 
         def take() -> str:
-            nonlocal number
+            nonlocal number, word
             number, word = next(words, (number, ""))
             return word
 
         try:
             while mark := take():
-                _, image, _, _, _, count = (take() for _ in range(6))
                 if mark != "#":
                     raise ValueError
-                for _ in range(int(count)):
-                    label, overlap, box = (
-                        int(take()),
-                        f32(take()),
-                        tuple(int(take()) for _ in "xyxy"),
-                    )
+                _, image = int(take()), take()
+                *_, count = (int(take()) for _ in range(4))
+                for _ in range(count):
+                    label, overlap = int(take()), f32(take())
+                    box = tuple(int(take()) for _ in "xyxy")
                     yield Window(self.options.root_folder + image, label, box), overlap
         except ValueError:
-            raise CaffeError(f"{self.path}:{number}: not in the format of a window file") from None
+            cause = "not in the format of a window file" if word else "the file is cut short"
+            raise CaffeError(f"{self.path}:{number}: {cause}") from None
 
     def batches(self, start: Position) -> Iterator[list[np.ndarray]]:
         size, mirror, stream = (
@@ -136,6 +136,11 @@ class Windows:
         offset = _round((after if flip else before) * scale)
         length = min(_round((high - after - low - before + 1) * scale), side - offset)
         return slice(low + before, high - after + 1), offset, length
+
+
+def _words(line: str) -> list[str]:
+    """Caffe splits at any white space, but a line that is one image's path may hold spaces."""
+    return [line] if re.fullmatch(r"[^#].*\.[A-Za-z]\w*", line) else line.split()
 
 
 def _round(x: float | np.floating) -> int:

@@ -1,5 +1,6 @@
 """Layers that read data: Data, ImageData, HDF5Data, WindowData and MemoryData. And HDF5Output."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor
 
 from ..data.database import open_database
-from ..data.feed import Feed, Position, staged
+from ..data.feed import Feed, Position
 from ..data.hdf5 import Hdf5Rows
 from ..data.image_list import ImageList
+from ..data.reader import staged
 from ..data.records import Records
 from ..data.standard import locate_data
 from ..data.transform import Batch, Transform
@@ -74,10 +76,14 @@ class Transformed(Positioned):
     batch: Batch | None = None
     resident = False  # whether to hold all the records on the device
 
-    def read_from(self, records: Records, prefetch: int) -> None:
+    def setup(self, *shapes: Shape) -> None:
+        super().setup()
         self.warn_of_unused(TRANSFORM_FIELDS)
-        self.transform, size = Transform(self.definition), self.options.batch_size
-        self.feed = Feed(records, self.transform, size, prefetch, self.options.shuffle)
+        self.transform = Transform(self.definition)
+
+    def read_from(self, records: Records, prefetch: int, start: Position | None = None) -> None:
+        size = self.options.batch_size
+        self.feed = Feed(records, self.transform, size, prefetch, self.options.shuffle, start)
         self.shapes = [self.feed.shape, (size,)][: len(self.param.top)]
         self.register_buffer("mean_image", torch.from_numpy(self.transform.mean), persistent=False)
         self.seek(Position())
@@ -134,17 +140,24 @@ class ImageData(Transformed):
             raise self.error("give both new_height and new_width, or neither", self.options_name)
         size = options.new_height, options.new_width
         self.check_size([3, *(side or 1 for side in size)])
-        self.read_from(ImageList(self.source(), options.root_folder, options.is_color, *size), 4)
+        images, start = ImageList(self.source(), options.root_folder, options.is_color, *size), None
+        if self.picks_at_random and not (options.new_height or self.transform.crop):
+            # Its shape is that of the first image read, so look at the draws that lie ahead.
+            start = self._start(copy.deepcopy(self.context.noise.stream))
+        self.read_from(images, 4, start)
 
     @property
     def picks_at_random(self) -> bool:
         return self.options.shuffle or self.options.rand_skip > 1
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
+        self.seek(self._start(stream))
+
+    def _start(self, stream: RandomStream) -> Position:
         random, skip = bool(self.transform.words_per_image), self.options.rand_skip
         drawn = random, self.options.shuffle, skip, random, True
         _, order_seed, skipped, seed, _ = (stream.word() if each else 0 for each in drawn)
-        self.seek(Position(seed, order_seed=order_seed, skipped=skipped % max(skip, 1)))
+        return Position(seed, order_seed=order_seed, skipped=skipped % max(skip, 1))
 
 
 class Copied(Reading, Buffered):

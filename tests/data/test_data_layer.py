@@ -102,15 +102,15 @@ def test_resident_streamed_and_resumed_batches_are_the_same(form):
         (data().replace("backend: LMDB", ""), "its backend is LMDB, but LEVELDB was asked for"),
         (
             data(source="examples/mnist/mnist_test_lmdb"),
-            "net.prototxt:1: .*run: caffe-compat data mnist$",
+            "net.prototxt:1: .*run: caffe-compat data mnist\n",
         ),
         (
             data(source="my data/cifar10_train_pad4_lmdb"),
-            "run: caffe-compat data cifar10 --pad 4 --out 'my data'$",
+            "run: caffe-compat data cifar10 --pad 4 --out 'my data'\n",
         ),
         (
             data('mean_file: "examples/cifar100/mean.binaryproto"'),
-            "run: caffe-compat data cifar100$",
+            "run: caffe-compat data cifar100\n",
         ),
     ],
 )
@@ -130,7 +130,7 @@ def test_a_database_reopens_while_its_last_handle_is_still_garbage():
     make_database()
     gc.disable()
     try:
-        garbage = [open_database(Path("db"))._env]
+        garbage = [open_database(Path("db")).handle]
         garbage.append(garbage)
         del garbage
         assert open_database(Path("db")).size == 23

@@ -14,7 +14,7 @@ from caffe_compat.data.datum import decode_datum, encode_datum
 from caffe_compat.proto.binary import write_mean
 
 from .. import judge
-from ..compare import net_matches_caffe, seeded, solver_matches_caffe
+from ..compare import SEED, net_matches_caffe, seeded, solver_matches_caffe
 from ..nets import (
     AUGMENTED,
     assert_close,
@@ -154,17 +154,12 @@ def test_a_shuffled_database_gives_each_record_once_an_epoch_whether_resident_or
     assert all(torch.equal(resident()["label"], labels) for labels in (first, second))
 
 
-def test_a_list_as_people_save_it():
+@pytest.mark.parametrize("order", ["shuffle: true", "rand_skip: 7"])
+def test_a_net_is_set_up_for_the_first_image_that_it_reads(order):
     write_images()
-    net_matches_caffe(images(""))
-    clean = to_torch("net.prototxt", phase=TRAIN, seed=1)()
-    Path("list.txt").write_bytes(
-        ("\n" + Path("list.txt").read_text())
-        .replace(".png ", ".png\t")
-        .replace("\n", " \r\n\r\n")
-        .encode("utf-8-sig")
-    )
-    torch.testing.assert_close(to_torch("net.prototxt", phase=TRAIN, seed=1)(), clean)
+    source = images(order, "scale: 0.01").replace("batch_size: 3", "batch_size: 1")
+    net_matches_caffe(source + linear("data -> score", 1))
+    assert to_torch("net.prototxt", phase=TRAIN, seed=SEED).shapes[0] != (1, 3, 20, 24)
 
 
 def test_hdf5_output_appends():

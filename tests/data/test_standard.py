@@ -6,7 +6,6 @@ import tarfile
 import threading
 from dataclasses import replace
 from http.server import HTTPServer, SimpleHTTPRequestHandler
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 
 from caffe_compat.data.database import open_database
 from caffe_compat.data.datum import decode_datum
+from caffe_compat.data.names import DATA_SET_NAMES
 from caffe_compat.data.published import Download
 from caffe_compat.data.standard import DATA_SETS
 from caffe_compat.proto.binary import read_mean
@@ -23,8 +23,7 @@ from ..nets import refusal, run
 
 
 def records(path, backend="LMDB"):
-    database = open_database(Path(path), backend)
-    return list(islice(database.records(), database.size))
+    return list(open_database(Path(path), backend).records())
 
 
 def write_idx(folder="published", suffix="", pack=bytes):
@@ -154,6 +153,10 @@ def test_a_bad_download_leaves_nothing(served, spoil, cause):
     spoil(served)
     assert cause in refusal("data mnist")
     assert not list(Path("examples/mnist").iterdir())
+
+
+def test_the_command_offers_every_data_set():
+    assert tuple(DATA_SETS) == DATA_SET_NAMES
 
 
 def test_refusals():

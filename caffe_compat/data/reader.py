@@ -1,0 +1,112 @@
+"""Records as stacks of images, by the quickest way that their form allows."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..proto.binary import describe
+from ..proto.schema import Datum
+from .backends import Database
+from .datum import RawLayout
+from .records import Key, Record, Records
+from .transform import COLUMN, ROW, Transform
+
+_DECODERS = min(os.cpu_count() or 1, 32)
+
+
+class Reader:
+    """It expects records like the one under the key `first`, but takes any."""
+
+    def __init__(self, source: Records, transform: Transform, first: Key) -> None:
+        self.source, self.transform = source, transform
+        (record,) = source.fetch([first])
+        image, _ = self._decode(record)
+        self.record_shape, self.dtype, self.record_bytes = image.shape, image.dtype, image.nbytes
+        self.output_shape = transform.output_shape(image.shape)
+        self._encoded = not isinstance(source, Database) or Datum.FromString(record[1]).encoded
+        is_raw = not self._encoded and image.dtype == np.uint8
+        self._layout = RawLayout(image.shape) if is_raw else None
+
+    def read_whole(
+        self, keys: Sequence[Key], out: np.ndarray, pool: ThreadPoolExecutor
+    ) -> np.ndarray | None:
+        """Fill `out` with records and return their labels, or None if one does not fit."""
+        corners = np.zeros((len(keys), 2), int)
+        labels = self.source.copy_raw(keys, self._layout, corners, out) if self._layout else None
+        if labels is None:
+            images, labels = self._decode_all(self.source.fetch(keys), pool)
+            if any((x.shape, x.dtype) != (self.record_shape, self.dtype) for x in images):
+                return None
+            np.stack(images, out=out)
+        return labels
+
+    def read_cropped(
+        self, keys: Sequence[Key], words: np.ndarray, device: torch.device, pool: ThreadPoolExecutor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A batch's images, labels and plan, staged for the device."""
+        raw = self._crop_raw(keys, words, device)
+        images, labels, plan = raw or self._crop_decoded(keys, words, device, pool)
+        return images, staged(labels, device), staged(plan, device)
+
+    def _crop_raw(
+        self, keys: Sequence[Key], words: np.ndarray, device: torch.device
+    ) -> tuple[Tensor, np.ndarray, np.ndarray] | None:
+        """With one copy, from the database's own memory to where the device will read it."""
+        if not self._layout:
+            return None
+        plan = self.transform.plan(words, np.arange(len(keys)), np.array(self.record_shape[1:]))
+        images = _staging((len(keys), *self.output_shape), torch.uint8, device)
+        labels = self.source.copy_raw(keys, self._layout, plan[:, [ROW, COLUMN]], images.numpy())
+        return None if labels is None else (images, labels, plan)
+
+    def _crop_decoded(
+        self, keys: Sequence[Key], words: np.ndarray, device: torch.device, pool: ThreadPoolExecutor
+    ) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        records = self.source.fetch(keys)
+        images, labels = self._decode_all(records, pool)
+        sizes = np.array([image.shape[1:] for image in images])
+        plan = self.transform.plan(words, np.arange(len(images)), sizes)
+        if crop := self.transform.crop:
+            corners = zip(images, plan[:, ROW].tolist(), plan[:, COLUMN].tolist(), strict=True)
+            images = [image[:, y : y + crop, x : x + crop] for image, y, x in corners]
+        for (name, _), image in zip(records, images, strict=True):
+            if image.shape != images[0].shape:
+                shapes = f"{describe(image.shape)}, in a batch of {describe(images[0].shape)}"
+                raise self.source.error(name, f"it is {shapes}")
+        dtype = torch.uint8 if all(x.dtype == np.uint8 for x in images) else torch.float32
+        stacked = _staging((len(images), *images[0].shape), dtype, device)
+        np.stack(images, out=stacked.numpy())
+        return stacked, labels, plan
+
+    def _decode_all(
+        self, records: list[Record], pool: ThreadPoolExecutor
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        # Threads pay only for image files, which OpenCV decodes without the GIL.
+        decoded = list((pool.map if self._encoded else map)(self._decode, records))
+        return [image for image, _ in decoded], np.array([n for _, n in decoded], np.float32)
+
+    def _decode(self, record: Record) -> tuple[np.ndarray, int]:
+        try:
+            image, label = self.source.decode(record, self.transform.colour)
+            self.transform.output_shape(image.shape)
+        except ValueError as cause:
+            raise self.source.error(record[0], str(cause)) from None
+        return image, label
+
+
+def decoders() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_DECODERS)
+
+
+def _staging(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty(shape, dtype=dtype, pin_memory=device.type != "cpu")
+
+
+def staged(array: np.ndarray, device: torch.device) -> Tensor:
+    """The array in memory from which a copy to the device need not be waited for."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory()
