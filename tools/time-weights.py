@@ -43,9 +43,10 @@ with tempfile.TemporaryDirectory() as folder:
         Path(f"{filler}.prototxt").write_text(start + "".join(layers))
     subprocess.run([sys.executable, "-c", MAKE], check=True)
     print(f"The caffemodel has {Path('in.caffemodel').stat().st_size / 1e6:.0f} MB")
-    if root := os.environ.get("CAFFE_ROOT"):
-        measure("Caffe", f"{root}/bin/python", "-c", PYCAFFE.format("caffe"))
-    measure("pycaffe", sys.executable, "-c", PYCAFFE.format("caffe_compat"))
+    for _ in range(3):  # the cost of fresh memory varies from run to run
+        if root := os.environ.get("CAFFE_ROOT"):
+            measure("Caffe", f"{root}/bin/python", "-c", PYCAFFE.format("caffe"))
+        measure("pycaffe", sys.executable, "-c", PYCAFFE.format("caffe_compat"))
     convert = sys.executable, "-m", "caffe_compat", "convert", "in.caffemodel"
     for extension in "caffemodel", "h5", "safetensors", "pt", "npz", "prototxt":
         measure(f"convert to .{extension}", *convert, f"out.{extension}")

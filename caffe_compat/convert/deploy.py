@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..errors import printable
+from ..errors import CaffeError, printable
 from ..graph.outline import InputShapes, Outline
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
@@ -30,6 +30,8 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
     given = {name or inputs[0]: shape for name, shape in given.items()}
     for layer in sources:
         _read_one_item(layer.param, inputs)
+        if _is_shapeless(layer.param) and (unknown := set(layer.param.top) - set(given)):
+            raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
     outline = _outline(model.with_layers(kept), given, notes, may_guess)
     shapes = _input_shapes(outline, inputs)
     for layer in sources:
@@ -78,8 +80,7 @@ def _read_one_item(param: Message, inputs: Sequence[str]) -> None:
     for field, options in param.ListFields():
         if field.name.endswith("data_param") and hasattr(options, "batch_size"):
             options.batch_size = 1
-    shapeless = param.type == "Input" and not param.input_param.shape
-    if param.type == "HDF5Data" or shapeless:  # its tops are independent
+    if param.type == "HDF5Data" or _is_shapeless(param):  # its tops are independent
         param.top[:] = [top for top in param.top if top in inputs]
 
 
@@ -92,14 +93,19 @@ def _outline(model: Model, given: InputShapes, notes: list[str], may_guess: bool
     ]
     if best.guessed and unsized and not may_guess and (not model.weights or next(outlines, None)):
         top = unsized[0].param.top[0]
-        example = ",".join(map(str, _input_shapes(best, [top])[top]))
-        raise unsized[0].error(
-            f'its data is not here to show the shape of "{printable(top)}"; '
-            f"give it, as in --input-shape {example}"
-        )
+        raise _ask_for_shape(unsized[0], top, _input_shapes(best, [top])[top])
     if best.guessed or not given:
         notes += best.assumptions
     return best
+
+
+def _is_shapeless(param: Message) -> bool:
+    return param.type == "Input" and not param.input_param.shape
+
+
+def _ask_for_shape(layer: LayerDefinition, top: str, example: Shape) -> CaffeError:
+    flag = f"--input-shape {printable(top)}={','.join(map(str, example))}"
+    return layer.error(f"there is no data here to show its shape; give that, as in {flag}")
 
 
 def _input_shapes(net: Outline, names: Sequence[str]) -> dict[str, Shape]:

@@ -4,10 +4,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 
 from ..errors import CaffeError
 from ..files import StrPath
-from ..proto.definitions import SolverDefinition, read_definition
+from ..proto.definitions import SolverDefinition, comma_separated, read_definition
 from ..proto.text import write_text
 from .formats import Kind, source_kind, target_kind
 from .staging import Output
@@ -64,15 +65,13 @@ def convert(
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     options = Options(deploy, fold_batchnorm, shapes, level, tuple(stages))
     job = Job(str(source), weights, options, Output(Path(target)))
-    kinds = source_kind(job.source), target_kind(job.output.target)
+    kind = target_kind(job.output.target)
+    kinds = source_kind(job.source, kind), kind
     job.output.spare(*filter(None, (source, weights)))
     with job.output.staged() as path:
         difference = _route(job, *kinds, path)
         if path.suffix == ".py":  # users' layers are inputs too
-            modules = list(sys.modules.values())
-            job.output.spare(
-                *filter(None, (vars(each).get("__file__") for each in modules if each))
-            )
+            job.output.spare(*_imported_files())
     return Conversion(job.output.files, difference, job.notes)
 
 
@@ -94,7 +93,8 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
         _spare_nets(job, definition)
     if definition and as_written:
         write_text(path, definition.param)
-    elif isinstance(definition, SolverDefinition):
+        return None
+    if isinstance(definition, SolverDefinition):
         if path.suffix.lower() != ".py" or job.options != Options():
             raise job.refuse(
                 "a solver becomes text, or a .py script with optional -weights; "
@@ -102,15 +102,18 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
             )
         from .torch_source import write_training_script
 
-        write_training_script(definition, [job.weights] if job.weights else [], path)
-    else:
-        from .models import convert_model
+        return write_training_script(definition, [job.weights] if job.weights else [], path)
+    from .models import convert_model
 
-        return convert_model(job, definition, path)
-    return None
+    return convert_model(job, definition, path)
 
 
 def _spare_nets(job: Job, solver: SolverDefinition) -> None:
     param = solver.param
-    names = [param.net, param.train_net, *param.test_net, *param.weights]
+    names = [param.net, param.train_net, *param.test_net, *comma_separated(",".join(param.weights))]
     job.output.spare(*filter(None, map(solver.origin.locate, names)))
+
+
+def _imported_files() -> list[str]:
+    modules = (vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType)
+    return [module["__file__"] for module in modules if module.get("__file__")]

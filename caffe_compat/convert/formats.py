@@ -30,7 +30,7 @@ def target_kind(path: Path) -> Kind:
     raise CaffeError(f"{path}: its extension names no format{hint}")
 
 
-def source_kind(name: str) -> Kind:
+def source_kind(name: str, target: Kind) -> Kind:
     """People name prototxts and caffemodels in many ways, .pt among them, so the content counts."""
     if name.startswith(TORCHVISION):
         return Kind.TORCHVISION
@@ -41,4 +41,6 @@ def source_kind(name: str) -> Kind:
         raise CaffeError(f"{name}: {extension} files can be written, but not read; {hint}")
     if name.removesuffix(".h5").endswith(".solverstate"):
         raise CaffeError(f"{name}: a solverstate holds no weights; convert its caffemodel")
-    return kind or (Kind.WEIGHTS if binary else Kind.TEXT)
+    if kind or not binary:
+        return kind or Kind.TEXT
+    return Kind.MEAN if target is Kind.MEAN else Kind.WEIGHTS

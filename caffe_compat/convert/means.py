@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import CaffeError
+from ..proto.arrays import NPY_FAULTS
 from ..proto.binary import check_start, describe, read_mean, unreadable, write_mean
 
 
@@ -27,7 +28,7 @@ def _read(path: Path) -> np.ndarray:
     check_start(path)
     try:
         mean = np.lib.format.open_memmap(path, "r").astype(np.float32, casting="same_kind")
-    except (ValueError, TypeError, SyntaxError):
+    except NPY_FAULTS:
         raise unreadable(path, ".npy file of numbers") from None
     shape = mean.shape[1:] if mean.shape[:-3] == (1,) else mean.shape
     if len(shape) not in (2, 3) or not mean.size:

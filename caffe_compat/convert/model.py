@@ -56,6 +56,7 @@ class Model:
     def net(self, phase: int = TEST) -> Net:
         """With its weights. It can run unless its data is absent."""
         net = next(self.outlines(phase))
+        net.noise.stream.chosen = False  # no user's seed, so fillers that are replaced need not run
         initialize_from(net, [self.weights] if self.weights else [])
         return net
 

@@ -37,6 +37,9 @@ def torchvision_model(source: str, path: StrPath | None, notes: list[str]) -> tu
         _load(module, state, path, name)
     else:
         notes.append(f"Without -weights, the weights are random. torchvision's: {published.url}")
+    if hasattr(module, "transform_input"):
+        name_rule = f"it is True for weights named {Path(published.url).name}"
+        notes.append(f"Built with transform_input={module.transform_input}; {name_rule}")
     converted = from_torch(module, example)
     layers = (
         (layer, [StoredBlob.of(blob_to_array(blob, source)) for blob in layer.blobs])

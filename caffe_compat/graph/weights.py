@@ -163,7 +163,7 @@ def write_model(
     if not hdf5:
         caffemodel.write(path, net_weights(net, data, diff))
         return
-    check_hdf5_names(net)
+    _check_hdf5_names(net)
     # An empty group within another layer's would pass, in Caffe, for one of that layer's blobs.
     names = [layer.name for layer in net.sequence if is_plain_key(layer.name)]
     items: list[tuple[str, np.ndarray | None]] = []
@@ -178,13 +178,13 @@ def write_model(
 def check_savable(net: Net, hdf5: bool, with_diffs: bool = False) -> None:
     """Raise now what `write_model` would."""
     if hdf5:
-        check_hdf5_names(net)
+        _check_hdf5_names(net)
         return
     values = sum(math.prod(spec.shape) for layer in net.sequence for spec in layer.blob_specs)
     check_size(f"{net.origin}: its caffemodel", 4 * values * (1 + with_diffs))
 
 
-def check_hdf5_names(net: Net) -> None:
+def _check_hdf5_names(net: Net) -> None:
     """A name with a slash becomes nested groups, which we read back and Caffe passes over."""
     for (name, repeat), layer in blob_holders(net).items():
         if repeat or not is_storable(name):

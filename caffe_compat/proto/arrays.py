@@ -7,6 +7,7 @@ import zlib
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from ..errors import CaffeError
 from ..files import StrPath
 from .binary import unreadable
 from .named import Arrays
+
+# What NumPy lets out for a damaged array, whose header it parses as Python.
+NPY_FAULTS = ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError
 
 _SKELETON = "__caffe__"
 
@@ -23,7 +27,7 @@ def read_npz(path: StrPath) -> tuple[Arrays, bytes]:
         with Path(path).open("rb") as file:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             arrays = {key: np.asarray(archive[key]) for key in archive}
-    except (ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except (*NPY_FAULTS, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise unreadable(path, ".npz file of numbers") from None
     return arrays, arrays.pop(_SKELETON, np.empty(0)).tobytes()
 
@@ -66,21 +70,26 @@ def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
 
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
+        skeleton = base64.b64decode(getattr(state, "_metadata", {}).get(_SKELETON, ""))
     except Exception as error:  # torch lets out whatever a damaged file leads to
         if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
             cause = "it holds pickled objects, which could run code; save a state_dict() instead"
             raise CaffeError(f"{path}: {cause}") from None
         raise unreadable(path, "PyTorch state dict") from None
     state = state.get("state_dict", state) if isinstance(state, Mapping) else state
-    if not isinstance(state, Mapping) or not all(map(torch.is_tensor, state.values())):
-        raise CaffeError(f"{path}: it is not a state dict, which has a tensor under each key")
-    skeleton = getattr(state, "_metadata", {}).get(_SKELETON, "")
+    if not isinstance(state, Mapping) or not all(
+        torch.is_tensor(x)
+        and x.layout is torch.strided
+        and not (x.is_meta or x.is_quantized or x.is_complex())
+        for x in state.values()
+    ):
+        raise CaffeError(f"{path}: it is not a state dict, with a plain tensor under each key")
     arrays, storages = {}, set()
     for key, tensor in state.items():
         tied = (storage := tensor.untyped_storage().data_ptr()) in storages
         arrays[str(key)] = tensor.detach().to(torch.float32, copy=tied).numpy()
         storages.add(storage)
-    return arrays, base64.b64decode(skeleton)
+    return arrays, skeleton
 
 
 def write_pt(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:

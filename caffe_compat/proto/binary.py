@@ -65,10 +65,30 @@ def read_binary(path: StrPath, message: Message, kind: str) -> Message:
     check_start(path)
     check_size(path, Path(path).stat().st_size)
     try:
-        message.ParseFromString(read_bytes(path))
+        return parse(message, read_bytes(path))
     except (DecodeError, UnicodeError):
         raise unreadable(path, kind) from None
-    return message
+
+
+def parse(root: Message, content: bytes) -> Message:
+    """Fill a message, with every string a str."""
+    root.ParseFromString(content)
+    pending = [root]
+    while pending:
+        for field, value in (message := pending.pop()).ListFields():
+            listed = hasattr(value, "extend")
+            if field.message_type:
+                pending += value if listed else [value]
+            elif field.type == field.TYPE_STRING and listed:
+                value[:] = list(map(decoded, value))
+            elif field.type == field.TYPE_STRING and isinstance(value, bytes):
+                setattr(message, field.name, decoded(value))
+    return root
+
+
+def decoded(text: str | bytes) -> str:
+    """Libraries hand over as bytes what is not UTF-8. It gets escapes, as it does in a prototxt."""
+    return text if isinstance(text, str) else text.decode(errors="backslashreplace")
 
 
 def check_start(path: StrPath) -> None:

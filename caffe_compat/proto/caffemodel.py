@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from ..errors import CaffeError
 from ..files import Chunk, StrPath, write_atomically
-from .binary import StoredBlob, blob_shape, check_size, is_legacy, unreadable
+from .binary import StoredBlob, blob_shape, check_size, is_legacy, parse, unreadable
 from .schema import BlobProto, LayerParameter, NetParameter, StoredWeights
-from .stored import StoredLayer, Weights, parse_skeleton
+from .stored import StoredLayer, Weights
 from .wire import embed, filtered
 
 _FIELDS = BlobProto.DESCRIPTOR.fields_by_name
@@ -28,7 +28,7 @@ def read(path: StrPath) -> Weights:
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             skeleton = _without_values(file, StoredWeights.DESCRIPTOR, found)(size)
-        stored = parse_skeleton(StoredWeights, skeleton)
+        stored = parse(StoredWeights(), skeleton)
     except (DecodeError, UnicodeError, ValueError):
         raise unreadable(path, "caffemodel") from None
     old = [each.layer if each.HasField("layer") else each for each in stored.layers]

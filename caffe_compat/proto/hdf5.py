@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
 from ..errors import CaffeError
 from ..files import StrPath, read_bytes, write_atomically
-from .binary import array_to_blob, check_start, unreadable
+from .binary import array_to_blob, check_start, decoded, parse, unreadable
 from .named import Groups, from_groups, to_groups
 from .schema import Message, SolverState
 from .stored import Weights
@@ -27,7 +28,15 @@ def open_hdf5(path: StrPath, mode: str = "r") -> Iterator[Any]:
     try:
         with h5py.File(path, mode) as file:
             yield file
-    except (OSError, KeyError, ValueError, TypeError, OverflowError, RuntimeError) as error:
+    except (
+        OSError,
+        KeyError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        RuntimeError,
+        DecodeError,
+    ) as error:
         if mode == "r":
             check_start(path)
         if "truncated" in str(error):
@@ -49,9 +58,9 @@ def read_model(path: StrPath) -> Weights:
     """Caffe stores a shared blob only under the first layer to use it."""
     groups: Groups = defaultdict(dict)
 
-    def add(name: str, item: Any) -> None:
+    def add(name: str | bytes, item: Any) -> None:
         if hasattr(item, "shape"):
-            owner, index = name.rsplit("/", 1)
+            owner, index = decoded(name).rsplit("/", 1)
             groups[owner][int(np.uint8(index))] = np.asarray(item[()])
 
     with open_hdf5(path) as file:
@@ -74,9 +83,9 @@ def read_state(path: StrPath) -> Message:
             array_to_blob(file[f"history/{i}"][()]) for i in range(len(file["history"]))
         )
         if "learned_net" in file:
-            state.learned_net = file["learned_net"][()].decode()
+            state.learned_net = decoded(file["learned_net"][()])
         if "resume" in file:
-            state.resume.ParseFromString(file["resume"][()].tobytes())
+            parse(state.resume, file["resume"][()].tobytes())
     return state
 
 

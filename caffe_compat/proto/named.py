@@ -14,9 +14,9 @@ from google.protobuf.message import DecodeError
 
 from ..errors import CaffeError
 from ..files import StrPath
-from .binary import ABSENT, Shape, StoredBlob, blob_fits, blob_shape, is_legacy
+from .binary import ABSENT, Shape, StoredBlob, blob_fits, blob_shape, is_legacy, parse
 from .schema import LayerParameter, Message, NetParameter
-from .stored import Weights, parse_skeleton
+from .stored import Weights
 
 Arrays = dict[str, np.ndarray]
 Groups = dict[str, dict[int, np.ndarray]]  # each layer's arrays, by their index in it
@@ -77,8 +77,8 @@ def _true_shape(layer: Message, index: int, blob: StoredBlob) -> Shape:
 
 def from_groups(groups: Groups, skeleton: bytes, path: StrPath) -> Weights:
     try:
-        net = parse_skeleton(NetParameter, skeleton)
-    except DecodeError:
+        net = parse(NetParameter(), skeleton)
+    except (DecodeError, UnicodeError):
         raise CaffeError(f"{path}: the net stored beside its arrays is damaged") from None
     groups, layers = dict(groups), list[tuple[Message, list[StoredBlob]]]()
     keys = iter(keys_for([param.name for param in net.layer if param.blobs]))

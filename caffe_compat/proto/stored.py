@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from ..errors import CaffeError
 from ..files import StrPath
 from ..glog import log
-from .binary import StoredBlob
+from .binary import StoredBlob, parse
 from .origin import Origin, Source
 from .schema import Message, NetParameter
 from .upgrade import upgrade_net
@@ -50,7 +50,7 @@ class Weights:
     def parts(self) -> tuple[Message, list[tuple[Message, Sequence[StoredBlob]]]]:
         """What `of` takes, in today's syntax. Layers that have only names stay so."""
         try:
-            net = parse_skeleton(NetParameter, self.skeleton)
+            net = parse(NetParameter(), self.skeleton)
             if net.layers or net.input:
                 upgrade_net(net, Origin(Source(str(self.path))))
         except (DecodeError, CaffeError):
@@ -62,25 +62,6 @@ class Weights:
         holders, params = iter(self.holders()), list(net.layer)
         net.ClearField("layer")
         return net, [(param, next(holders).blobs if param.blobs else ()) for param in params]
-
-
-def parse_skeleton(form: Message, skeleton: bytes) -> Message:
-    """Text that is not UTF-8, which protobuf would hand over as bytes, gets escapes."""
-
-    def decoded(text: str | bytes) -> str:
-        return text if isinstance(text, str) else text.decode(errors="backslashreplace")
-
-    pending = [root := form.FromString(skeleton)]
-    while pending:
-        for field, value in (message := pending.pop()).ListFields():
-            listed = hasattr(value, "extend")
-            if field.message_type:
-                pending += value if listed else [value]
-            elif field.type == field.TYPE_STRING and listed:
-                value[:] = list(map(decoded, value))
-            elif field.type == field.TYPE_STRING and isinstance(value, bytes):
-                setattr(message, field.name, decoded(value))
-    return root
 
 
 def numbered(named: Iterable[tuple[str, _T]]) -> Iterator[tuple[tuple[str, int], _T]]:

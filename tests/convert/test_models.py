@@ -1,4 +1,5 @@
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +145,8 @@ def test_the_input_shape_comes_from_the_data_the_crop_the_weights_or_the_flag():
     assert shapes("out.prototxt") == [(1, 1, 7, 7)]
     deployed(data() + rest, input_shapes={"": (2, 5, 6)})
     assert shapes("out.prototxt") == [(1, 2, 5, 6)]
+    with pytest.raises(CaffeError, match="as in --input-shape data="):
+        deployed(rest)
     deployed(rest, input_shapes={"data": (4, 2, 5, 6)})
     assert shapes("out.prototxt") == [(4, 2, 5, 6)]
     trained(inputs(data=(1, 1, 28, 28), label=(1,)) + rest)
@@ -355,6 +358,22 @@ def test_no_input_is_replaced():
     for _ in range(2):
         run(f"convert net.prototxt new/out.yaml {folding}")
     assert {path.name for path in Path("new").iterdir()} == {"out.yaml", "out.caffemodel"}
+
+
+def test_a_module_of_layers_is_not_replaced(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    trained(IMAGE + conv("x -> a", 3))
+    Path("own_layers.py").write_text("# mine")
+    assert "is an input" in refusal("convert net.prototxt own_layers.py --layers own_layers.py")
+
+
+def test_names_that_are_not_utf8_are_recovered_with_escapes():
+    trained(IMAGE + conv("x -> a", 3, name="@@"))
+    Path("gbk.caffemodel").write_bytes(
+        Path("w.caffemodel").read_bytes().replace(b"@@", b"\xbe\xed")
+    )
+    convert("gbk.caffemodel", "out.prototxt")
+    assert to_torch("out.prototxt", "gbk.caffemodel").sequence[1].name == r"\xbe\xed"
 
 
 def test_a_torchvision_model_takes_a_state_dict():

@@ -254,6 +254,8 @@ def test_means_go_both_ways():
         expected = stored.astype(np.float32).reshape(-1, 4, 5)
         np.testing.assert_array_equal(read_mean("mean.binaryproto"), expected, strict=True)
         np.testing.assert_array_equal(np.load("out.npy"), expected, strict=True)
+    Path("in.npy").write_bytes(Path("in.npy").read_bytes().replace(b"}", b"("))
+    assert "damaged" in refusal("convert in.npy out.binaryproto")
     np.save("in.npy", np.ones((8, 8, 3)))
     assert "channels last" in refusal("convert in.npy out.binaryproto")
     assert "a mean goes between" in refusal("convert mean.binaryproto out.caffemodel")
