@@ -1,9 +1,7 @@
 """A net as an ordinary nn.Module."""
 
-import copy
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
 
 from torch import Tensor, nn
 
@@ -19,12 +17,8 @@ from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .parameters import Learnable, add_learnables
 from .provenance import explained
-from .slips import layer_faults, name_faults
-from .state import is_included, rule_faults
-from .wiring import MISSING, Wiring, wire
-
-MAX_LAYERS = 50_000
-MAX_FAULTS = 50  # after which no more are looked for
+from .slips import layer_faults
+from .wiring import MAX_FAULTS, MISSING, wire
 
 Values = dict[int, Tensor]
 
@@ -54,8 +48,8 @@ class Net(nn.Module):
         self.origin = definition.origin
         self.force_backward: bool = definition.param.force_backward
         self.noise = Noise(stream, index)
-        self.faults: list[str] = []
-        self.wiring = wiring = self._wire(definition, state)
+        wiring, self.faults = wire(definition, state)
+        self.wiring = wiring
         self.outputs, self.loss_weights = wiring.outputs, wiring.loss_weights
         self.inputs: dict[str, int] = {}
         self.shapes: list[Shape] = []  # of each value, as first set up
@@ -77,29 +71,6 @@ class Net(nn.Module):
             raise CaffeError("\n".join(map(printable, self.faults)))
         self.data_layers = [layer for layer in self.sequence if isinstance(layer, Positioned)]
         self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
-
-    def _wire(self, definition: NetDefinition, state: Message) -> Wiring:
-        if len(definition.layers) > MAX_LAYERS:
-            cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
-            raise definition.layers[MAX_LAYERS].error(cause)
-        included = [
-            LayerDefinition(copy.deepcopy(layer.param), layer.origin)
-            for layer in definition.layers
-            if is_included(layer, state)
-        ]
-        if not included:
-            raise self.origin.error("the net has no layers for this phase, level and stage")
-        left_out = [layer for layer in definition.layers if not is_included(layer, state)]
-        faults = chain(
-            rule_faults(definition.layers),
-            name_faults(included, left_out, state),
-            *map(layer_faults, included),
-        )
-        self.faults += islice(faults, MAX_FAULTS)
-        wiring = wire(included)
-        if not self.faults:  # a name may yet clash with that of an inserted Split's top
-            self.faults += islice(name_faults(wiring.layers, [], state), 1)
-        return wiring
 
     def _shape_layer(self, index: int, phase: int) -> list[Shape]:
         """Add a layer and return its tops' shapes. After a fault, go on as far as can be known."""

@@ -4,14 +4,19 @@ An in-place layer makes a new value under the old name. A value with several rea
 Split layer, so every value has at most one reader.
 """
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain, islice
 
-from ..proto.definitions import LayerDefinition
-from ..proto.schema import LayerParameter
-from .slips import is_loss
+from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.schema import LayerParameter, Message
+from .slips import is_loss, layer_faults, name_faults
+from .state import is_included, rule_faults
 
+MAX_LAYERS = 50_000
+MAX_FAULTS = 50  # after which no more are looked for
 UNNAMED_LOSS = "(automatic)"
 MISSING = -1  # the value of a bottom that no layer produces
 
@@ -27,11 +32,33 @@ class Wiring:
     outputs: dict[str, int] = field(default_factory=dict)  # the unread values, sorted by name
 
 
-def wire(layers: Sequence[LayerDefinition]) -> Wiring:
-    """Connect the layers, which are rewritten as Caffe would store them.
+def wire(definition: NetDefinition, state: Message) -> tuple[Wiring, list[str]]:
+    """Copies of the layers that a net has in this state, connected; and the faults in doing so."""
+    if len(definition.layers) > MAX_LAYERS:
+        cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
+        raise definition.layers[MAX_LAYERS].error(cause)
+    included = [
+        LayerDefinition(copy.deepcopy(layer.param), layer.origin)
+        for layer in definition.layers
+        if is_included(layer, state)
+    ]
+    if not included:
+        raise definition.origin.error("the net has no layers for this phase, level and stage")
+    left_out = [layer for layer in definition.layers if not is_included(layer, state)]
+    found = chain(
+        rule_faults(definition.layers),
+        name_faults(included, left_out, state),
+        *map(layer_faults, included),
+    )
+    faults = list(islice(found, MAX_FAULTS))
+    wiring = _connect(included)
+    if not faults:  # a name may yet clash with that of an inserted Split's top
+        faults += islice(name_faults(wiring.layers, [], state), 1)
+    return wiring, faults
 
-    This does what it can with a faulty net, whose faults graph.slips names.
-    """
+
+def _connect(layers: Sequence[LayerDefinition]) -> Wiring:
+    """As far as any faults allow. The layers are rewritten as Caffe would store them."""
     wiring, latest, unread = Wiring(), dict[str, int](), set[str]()
     for layer in _with_splits(layers, _count_uses(layers)):
         param = layer.param

@@ -12,12 +12,11 @@ from torch import Tensor, nn
 from ..errors import CaffeError
 from ..proto.binary import Shape, blob_fits, blob_shape, blob_to_array, describe
 from ..proto.definitions import LayerDefinition
-from ..proto.forks import fork_of
-from ..proto.origin import suggestion
 from ..proto.schema import TRAIN, FillerParameter, Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .fillers import check_filler, fill
+from .hints import type_hint
 from .meta import Shortcuts
 
 MAX_BLOB_SIZE = 2**31 - 1  # as in Caffe
@@ -206,17 +205,6 @@ def widen(x: Tensor) -> Tensor:
 
 LAYER_TYPES: dict[str, type[Layer]] = {}
 
-_ALIASES = {
-    "BatchNorm": ("batchnorm",),
-    "Concat": ("concat",),
-    "Convolution": ("conv1d", "conv2d", "conv3d"),
-    "Eltwise": ("add", "sum", "elementwise"),
-    "InnerProduct": ("dense", "fc", "fullyconnected", "linear"),
-    "Pooling": ("averagepool", "avgpool", "maxpool"),
-    "ReLU": ("leakyrelu",),
-    "SoftmaxWithLoss": ("crossentropy",),
-}
-
 _L = TypeVar("_L", bound=type[Layer])
 
 
@@ -237,14 +225,6 @@ def layer_type(definition: LayerDefinition) -> type[Layer]:
     if not name:
         raise definition.error('it has no type; add one, such as type: "Convolution"')
     if name not in LAYER_TYPES:
-        hint = fork_of(name) or suggestion(name, LAYER_TYPES) or _spelt_out(name)
+        hint = type_hint(name, LAYER_TYPES)
         raise definition.error(f'there is no type "{name}" in BVLC Caffe{hint}', "type")
     return LAYER_TYPES[name]
-
-
-def _spelt_out(name: str) -> str:
-    """A hint for a type that is no near miss: another library's word, or an abbreviation."""
-    word = name.lower().replace("_", "")
-    meant = [kind for kind, aliases in _ALIASES.items() if word.startswith(aliases)]
-    meant += [kind for kind in LAYER_TYPES if len(word) > 3 and kind.lower().startswith(word)]
-    return f'; did you mean "{meant[0]}"?' if meant else "; a layer of your own needs --layers"

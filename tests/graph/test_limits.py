@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import caffe_compat as caffe
-from caffe_compat.graph import memory, net
+from caffe_compat.graph import memory, wiring
 from caffe_compat.graph.load import load_net
 from caffe_compat.layers.base import Layer
 
@@ -40,7 +40,7 @@ def room(monkeypatch):
 )
 def test_every_interface_refuses(text, cause, room, monkeypatch):
     room(1000 * MB)
-    monkeypatch.setattr(net, "MAX_LAYERS", 20)
+    monkeypatch.setattr(wiring, "MAX_LAYERS", 20)
     monkeypatch.setattr(Layer, "initialize", None)
     write_solver(net=text)
     for load in caffe.to_torch, lambda path: caffe.Net(path, caffe.TEST):
