@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from ..errors import CaffeError
+from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin, Source
 from ..proto.schema import TEST, Message
@@ -47,8 +48,8 @@ def forget_global_stats(param: Message) -> None:
 def as_written(layers: Iterable[LayerDefinition]) -> list[LayerDefinition]:
     """Copies, without the Splits and loss weights that Caffe adds when it builds a net."""
     written = list(_without_splits(layers))
-    for param in (layer.param for layer in written):
-        weight = int(param.type.endswith("Loss"))
+    for param in (layer.param for layer in written if layer.param.type in LAYER_TYPES):
+        weight = int(LAYER_TYPES[param.type].is_loss)
         if param.loss_weight[:1] == [weight] and not any(param.loss_weight[1:]):
             param.ClearField("loss_weight")
     return written

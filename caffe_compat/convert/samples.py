@@ -31,19 +31,11 @@ _ROLES = {
     ("RNN", 1): "cont",
     ("LSTMUnit", 2): "cont",
     ("Upsample", 1): "index",
-    **dict.fromkeys(
-        [
-            (kind, 1)
-            for kind in (
-                "Accuracy",
-                "HingeLoss",
-                "InfogainLoss",
-                "MultinomialLogisticLoss",
-                "SoftmaxWithLoss",
-            )
-        ],
-        "index",
-    ),
+    ("Accuracy", 1): "index",
+    ("HingeLoss", 1): "index",
+    ("InfogainLoss", 1): "index",
+    ("MultinomialLogisticLoss", 1): "index",
+    ("SoftmaxWithLoss", 1): "index",
 }
 _PASSING = ("Split", "Slice", "Concat", "Reshape", "Flatten", "Tile", "Permute")
 
