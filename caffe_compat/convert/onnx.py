@@ -1,11 +1,10 @@
 """A net as an ONNX file, traced through the layers that we run."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,30 +18,38 @@ from ..layers.pooling import Pooler
 from ..layers.recurrent import Recurrent
 from ..layers.sources import DummyData
 from .onnx_operators import onnx_steps
-from .onnx_sizes import free_axes, mentions_sizes
-
-if TYPE_CHECKING:
-    from .verify import Run
+from .verify import Run
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on a message, less room for the graph
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Searching the exporter's many objects for garbage takes a quarter of a small export."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def write_onnx(net: Net, path: Path) -> Run:
     """Write a net that Input layers feed, and return a way to run the file in ONNX Runtime."""
     import_extra("onnxruntime", "onnx")
     ir = import_extra("onnxscript", "onnx").ir
-    from .onnx_graph import finish
+    from .onnx_graph import tidy
     from .onnx_trace import trace
 
     _check(net)
     with torch.no_grad():
         steps = list(onnx_steps(net))
-    free = free_axes(net, steps)
-    # Tracing with symbols for sizes takes up to three times as long.
-    model = trace(net, steps, free if any(map(mentions_sizes, steps)) else ())
-    finish(model, net, steps, free)
+    model, sizes = trace(net, steps)
+    tidy(model, net, steps, sizes)
     ir.save(model, path, format="protobuf")
-    return _runner(net, path, [tensor.name for tensor in model.graph.inputs])
+    return _runner(net, path, [str(tensor.name) for tensor in model.graph.inputs])
 
 
 def _runner(net: Net, path: Path, input_names: Sequence[str]) -> Run:
@@ -75,10 +82,9 @@ def _check(net: Net) -> None:
 
 
 def _obstacle(layer: Layer) -> str | None:
-    drops = isinstance(layer, Dropout) or (
-        isinstance(layer, Pooler) and layer.method == "STOCHASTIC"
-    )
-    if (drops and layer.training) or (isinstance(layer, DummyData) and not layer.replayable):
+    picks = isinstance(layer, Pooler) and layer.method == "STOCHASTIC"
+    fills = isinstance(layer, DummyData) and not layer.replayable
+    if fills or (layer.training and (picks or isinstance(layer, Dropout))):
         return "it draws random numbers"
     if not layer.replayable and not isinstance(layer, Custom):
         return "it runs Python code or uses files"

@@ -1,22 +1,20 @@
 """A traced graph tidied, and given the net's names and free sizes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from onnxscript import ir
 
 from ..graph.net import Net
 from ..proto.binary import describe
 from .onnx_operators import Step
-from .onnx_sizes import Axis
+from .onnx_sizes import Sizes
+from .onnx_trace import tensors_of
 
 
-def finish(
-    model: ir.Model, net: Net, steps: Sequence[Step], free: Mapping[Axis, str | None]
-) -> None:
+def tidy(model: ir.Model, net: Net, steps: Sequence[Step], sizes: Sizes) -> None:
     """Make a model that gives the tops of all steps into one that gives the net's outputs."""
     graph = model.graph
-    values = [*net.inputs.values(), *(value for _, node in steps for value in node.tops)]
-    tensors = dict(zip(values, map(_source, [*graph.inputs, *graph.outputs]), strict=True))
+    tensors = {value: _source(tensor) for value, tensor in tensors_of(graph, net, steps).items()}
     graph.outputs.clear()
     for name, value in net.outputs.items():
         shared = any(
@@ -33,13 +31,7 @@ def finish(
         ir.passes.common.ClearMetadataAndDocStringPass(),  # paths and stack traces
     )(model)
     _name(graph, net, steps, tensors)
-    for value, tensor in _ends(graph, net):
-        tensor.shape = ir.Shape(
-            free.get((value, axis), size if isinstance(size, int) else None)
-            for axis, size in enumerate(tensor.shape or ())
-        )
-    for value, tensor in zip(net.inputs.values(), graph.inputs, strict=True):
-        tensor.doc_string = f"Declared as {describe(net.shapes[value])}"
+    _label_sizes(graph, net, sizes)
     for tensor in (
         *graph.inputs,
         *graph.initializers.values(),
@@ -47,9 +39,21 @@ def finish(
     ):
         tensor.metadata_props.clear()
         if not (tensor.is_graph_input() or tensor.is_graph_output()):
-            tensor.shape = tensor.type = None  # they hold for the declared sizes only
+            tensor.shape = tensor.type = None  # they may hold for the declared sizes only
     graph.name = net.name or "net"
     model.producer_name, model.producer_version = "caffe-compat", None
+
+
+def _label_sizes(graph: ir.Graph, net: Net, sizes: Sizes) -> None:
+    for value, tensor in _ends(graph, net):
+        declared = net.shapes[value]
+        tensor.shape = ir.Shape(
+            # A size that was traced as a symbol, but is not free, depends on the data.
+            sizes.free.get((value, axis), size if size == traced else None)
+            for axis, (size, traced) in enumerate(zip(declared, tensor.shape or (), strict=True))
+        )
+        if tensor.is_graph_input():
+            tensor.doc_string = f"Declared as {describe(declared)}"
 
 
 def _ends(graph: ir.Graph, net: Net) -> Iterator[tuple[int, ir.Value]]:
@@ -80,9 +84,7 @@ def _as_output(graph: ir.Graph, tensor: ir.Value, shared: bool) -> ir.Value:
 
 def _fix_target(graph: ir.Graph, reshape: ir.Node) -> None:
     """Write a computed shape as a constant, if 0 to copy a size and one -1 can say the same."""
-    old, new = (
-        list(t.shape) if t and t.shape else [] for t in (reshape.inputs[0], *reshape.outputs)
-    )
+    old, new = (list((t and t.shape) or ()) for t in (reshape.inputs[0], reshape.outputs[0]))
     sizes = [
         size if isinstance(size, int) else 0 if size.value and [size] == old[k : k + 1] else -1
         for k, size in enumerate(new)

@@ -146,11 +146,8 @@ def _on_rows(layer: Layer, x: Tensor) -> Tensor:
 
 
 def _roi_pool(layer: ROIPooling, x: Tensor, regions: Tensor) -> Tensor:
-    (shape,), scale = (
-        layer.top_shapes(x.shape, regions.shape),
-        layer.param.roi_pooling_param.spatial_scale,
-    )
-    rows = regions.reshape(-1, 5)
+    (shape,) = layer.top_shapes(x.shape, regions.shape)
+    rows, scale = regions.reshape(-1, 5), layer.param.roi_pooling_param.spatial_scale
     return _operator(
         "MaxRoiPool", x, rows, shape=shape, pooled_shape=shape[2:], spatial_scale=scale
     )

@@ -1,14 +1,16 @@
 """Which sizes of a net's inputs an export can leave free, found by trying others."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import count
 
-from ..errors import CaffeError
 from ..graph.net import Net
 from ..layers.arithmetic import Broadcasting, Eltwise
 from ..layers.convolution import Convolution
 from ..layers.custom import Custom
 from ..layers.detection import DetectionOutput, PriorBox
+from ..layers.forks import Permute
+from ..layers.indexing import Filter
 from ..layers.neuron import Neuron
 from ..layers.normalization import Softmax
 from ..layers.pooling import Pooler
@@ -21,27 +23,25 @@ Axis = tuple[int, int]  # a value, and one of its axes
 _STRIDE = 256  # a multiple of any usual net's total stride, so that its branches still line up
 
 
-def free_axes(net: Net, steps: Sequence[Step]) -> dict[Axis, str | None]:
-    """The axes that may vary. Those of inputs have names, as do those that follow a batch."""
-    free: dict[Axis, str | None] = {}
-    inputs = [value for value in net.inputs.values() if net.shapes[value]]
-    batches = [(value, _batch_axis(net, net.shapes[value])) for value in inputs]
-    images = [value for value in inputs if len(net.shapes[value]) == 4]
-    trials = [("batch", batches, lambda size: 2 * size)]
+@dataclass
+class Sizes:
+    """The axes that may vary, named if they are an input's or follow a batch.
+
+    In `shapes` they are larger than declared, since a trace may take a size of 1 for a fixed one.
+    """
+
+    shapes: list[Shape]
+    free: dict[Axis, str | None] = field(default_factory=dict)
+
+
+def free_sizes(net: Net, steps: Sequence[Step]) -> Sizes:
+    sizes, inputs = Sizes(net.shapes), [value for value in net.inputs.values() if net.shapes[value]]
+    _free(sizes, net, "batch", [(value, _batch_axis(net, net.shapes[value])) for value in inputs])
     if not any(map(_needs_fixed_image, steps)):
-        for name, axis in ("height", 2), ("width", 3):
-            trials.append((name, [(value, axis) for value in images], lambda n: n + _STRIDE))
-    for name, axes, grow in trials:
-        for i, ((value, axis), shapes) in enumerate(sorted(_accepted(net, axes, grow))):
-            label = f"{name}{i + 1}" if i else name
-            followed = net.shapes[value][axis], shapes[value][axis]
-            for other, pair in enumerate(zip(net.shapes, shapes, strict=True)):
-                for k, sizes in enumerate(zip(*pair, strict=True)):
-                    if sizes[0] != sizes[1]:
-                        # Rounding can make a height follow the input's at some sizes only.
-                        same = sizes == followed and (name == "batch" or other in inputs)
-                        free[other, k] = label if same else None
-    return free
+        images = [value for value in inputs if len(net.shapes[value]) == 4]
+        _free(sizes, net, "height", [(value, 2) for value in images])
+        _free(sizes, net, "width", [(value, 3) for value in images])
+    return sizes
 
 
 def mentions_sizes(step: Step) -> bool:
@@ -51,7 +51,9 @@ def mentions_sizes(step: Step) -> bool:
         return isinstance(layer, DetectionOutput)
     if isinstance(layer, Convolution):
         return layer.channel_axis != 1 or len(layer.kernel) > 3
-    return not isinstance(layer, Broadcasting | Concat | Eltwise | Neuron | Softmax | Split)
+    return not isinstance(
+        layer, Broadcasting | Concat | Eltwise | Neuron | Permute | Softmax | Split
+    )
 
 
 def _needs_fixed_image(step: Step) -> bool:
@@ -66,34 +68,49 @@ def _batch_axis(net: Net, shape: Shape) -> int:
     return int(any(shape[:2] in ((r.steps, r.streams), (1, r.streams)) for r in recurrent))
 
 
-def _accepted(
-    net: Net, axes: Sequence[Axis], grow: Callable[[int], int]
-) -> Iterator[tuple[Axis, list[Shape]]]:
-    """The axes that can grow, alone or else with those of their size, and all shapes then."""
-    tied = defaultdict(list)
+def _free(sizes: Sizes, net: Net, name: str, axes: list[Axis]) -> None:
+    """Free each of these axes of inputs that can grow, alone or else with others of its size."""
+    # Rounding can make a height follow the input's at some sizes only, and a Filter drops items.
+    followed = name == "batch" and not any(isinstance(each, Filter) for each in net.sequence)
+    labels = (f"{name}{i}" if i > 1 else name for i in count(1))
     for value, axis in axes:
-        if shapes := _shapes_with(net, [(value, axis)], grow):
-            yield (value, axis), shapes
-        else:
-            tied[net.shapes[value][axis]].append((value, axis))
-    for group in tied.values():
-        if len(group) > 1 and (shapes := _shapes_with(net, group, grow)):
-            yield group[0], shapes
+        if (value, axis) in sizes.free:
+            continue
+        size = sizes.shapes[value][axis]
+        larger = 2 * size if name == "batch" else size + _STRIDE
+        alike = [(v, k) for v, k in axes if sizes.shapes[v][k] == size and (v, k) not in sizes.free]
+        trials = [[(value, axis)], alike] if len(alike) > 1 else [alike]
+        for group in trials:
+            if shapes := _shapes_with(net, sizes.shapes, group, larger):
+                label = next(labels)
+                for changed, change in _changes(sizes.shapes, shapes):
+                    named = changed in group or (followed and change == (size, larger))
+                    sizes.free[changed] = label if named else None
+                sizes.shapes = shapes
+                break
 
 
-def _shapes_with(net: Net, axes: Sequence[Axis], grow: Callable[[int], int]) -> list[Shape] | None:
-    shapes = list(net.shapes)
+def _changes(old: list[Shape], new: list[Shape]) -> Iterator[tuple[Axis, tuple[int, int]]]:
+    for value, shapes in enumerate(zip(old, new, strict=True)):
+        for axis, (before, after) in enumerate(zip(*shapes, strict=False)):
+            if before != after:
+                yield (value, axis), (before, after)
+
+
+def _shapes_with(net: Net, old: list[Shape], axes: list[Axis], size: int) -> list[Shape] | None:
+    """Every shape once these axes of inputs have this size, or None if a layer refuses."""
+    shapes = list(old)
     for value, axis in axes:
-        shapes[value] = tuple(grow(n) if k == axis else n for k, n in enumerate(shapes[value]))
+        shapes[value] = (*old[value][:axis], size, *old[value][axis + 1 :])
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         bottoms = [shapes[value] for value in node.bottoms]
-        if bottoms == [net.shapes[value] for value in node.bottoms]:
+        if bottoms == [old[value] for value in node.bottoms]:
             continue
         if isinstance(layer, Recurrent) and bottoms[0][0] != layer.steps:
             return None  # it is unrolled, as in Caffe
         try:
             tops = layer.top_shapes(*bottoms)
-        except (CaffeError, RuntimeError):
+        except Exception:  # a user's layer may refuse in any way
             return None
         for value, shape in zip(node.tops, tops, strict=True):
             shapes[value] = shape

@@ -4,17 +4,18 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from onnxscript import ir, optimizer
 from torch import Tensor, nn
+from torch.fx import config as fx_config
 
 from ..errors import CaffeError
 from ..graph.net import Net
 from ..layers.base import MAX_BLOB_SIZE, as_tuple
 from .onnx_operators import Step
-from .onnx_sizes import Axis
+from .onnx_sizes import Sizes, free_sizes, mentions_sizes
 from .onnx_translations import OPSET, TRANSLATIONS
 
 
@@ -25,7 +26,7 @@ class _Traced(nn.Module):
         super().__init__()
         self.inputs, self.steps = inputs, steps
 
-    def forward(self, *inputs: Tensor) -> list[Tensor]:
+    def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = dict(zip(self.inputs, inputs, strict=True))
         for _, node in self.steps:
             tops = node.operation(*(values[value] for value in node.bottoms))
@@ -33,24 +34,39 @@ class _Traced(nn.Module):
         return [values[value] for _, node in self.steps for value in node.tops]
 
 
-def trace(net: Net, steps: Sequence[Step], free: Collection[Axis]) -> ir.Model:
-    """A model from the net's inputs to the tops of all these steps."""
+def trace(net: Net, steps: Sequence[Step]) -> tuple[ir.Model, Sizes]:
+    """A model from the net's inputs to the tops of all these steps, and the sizes that it takes."""
+    sizes, declared = free_sizes(net, steps), Sizes(net.shapes)
+    if not any(map(mentions_sizes, steps)):  # symbols for sizes would take up to thrice as long
+        return _trace(net, steps, declared), sizes
+    model = _trace(net, steps, sizes)
+    shapes = {value: tensor.shape for value, tensor in tensors_of(model.graph, net, steps).items()}
+    if any((shape := shapes.get(v)) and shape.is_static(axis) for v, axis in sizes.free):
+        return _trace(net, steps, declared), declared  # a user's layer fixed one, as `len` does
+    return model, sizes
+
+
+def tensors_of(graph: ir.Graph, net: Net, steps: Sequence[Step]) -> dict[int, ir.Value]:
+    """The tensor of each of the net's values in a traced graph."""
+    values = [*net.inputs.values(), *(value for _, node in steps for value in node.tops)]
+    return dict(zip(values, [*graph.inputs, *graph.outputs], strict=True))
+
+
+def _trace(net: Net, steps: Sequence[Step], sizes: Sizes) -> ir.Model:
     try:
-        return _export(net, list(net.inputs.values()), steps, free)
+        return _export(list(net.inputs.values()), steps, sizes)
     except RuntimeError as error:
-        raise _blame(net, steps, free) or net.origin.error(_cause(error)) from None
+        raise _blame(steps, sizes) or net.origin.error(_cause(error)) from None
 
 
-def _export(
-    net: Net, inputs: Sequence[int], steps: Sequence[Step], free: Collection[Axis]
-) -> ir.Model:
-    examples = tuple(torch.empty(net.shapes[value]) for value in inputs)
-    axes = tuple({k: torch.export.Dim.AUTO for v, k in free if v == value} for value in inputs)
+def _export(inputs: Sequence[int], steps: Sequence[Step], sizes: Sizes) -> ir.Model:
+    examples = tuple(torch.empty(sizes.shapes[value]) for value in inputs)
+    axes = tuple({k: torch.export.Dim.AUTO for v, k in sizes.free if v == x} for x in inputs)
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
             _Traced(inputs, steps).eval(),
-            examples,
-            dynamic_shapes=(axes,) if free else None,
+            (examples,),
+            dynamic_shapes=(axes,) if sizes.free else None,
             opset_version=OPSET,
             custom_translation_table=TRANSLATIONS,
             optimize=False,
@@ -63,17 +79,17 @@ def _export(
     return program.model
 
 
-def _blame(net: Net, steps: Sequence[Step], free: Collection[Axis]) -> CaffeError | None:
+def _blame(steps: Sequence[Step], sizes: Sizes) -> CaffeError | None:
     """Find by halving a layer that the exporter fails on, since its own errors do not say."""
     bottoms = {value for _, node in steps for value in node.bottoms}
     inputs = sorted(bottoms - {value for _, node in steps for value in node.tops})
     try:
-        _export(net, inputs, steps, free)
+        _export(inputs, steps, sizes)
     except RuntimeError as error:
         if len(steps) == 1:
             return steps[0][0].error(_cause(error))
         half = len(steps) // 2
-        return _blame(net, steps[:half], free) or _blame(net, steps[half:], free)
+        return _blame(steps[:half], sizes) or _blame(steps[half:], sizes)
     return None
 
 
@@ -86,11 +102,14 @@ def _cause(error: BaseException) -> str:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter warns, logs and prints about its own insides."""
+    """The exporter warns, logs and prints about its insides, and slowly notes each node's stack."""
     level = logging.root.manager.disable
+    no_stacks = getattr(fx_config, "do_not_emit_stack_traces", False)  # not in every release
     logging.disable()
+    fx_config.do_not_emit_stack_traces = True
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(level)
+        fx_config.do_not_emit_stack_traces = no_stacks

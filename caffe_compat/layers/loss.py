@@ -1,6 +1,7 @@
 """Losses."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +22,7 @@ def _valued(value: Tensor, gradient_of: Tensor) -> Tensor:
     return value.detach() + (gradient_of - gradient_of.detach())
 
 
-def items(x: Tensor) -> int:
+def items(x: Tensor) -> Any:
     """The batch size as a divisor. Unlike len and max, this leaves it free in an export."""
     return torch.sym_max(x.shape[0], 1)
 

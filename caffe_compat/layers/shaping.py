@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
@@ -108,12 +109,13 @@ class Slice(Layer):
         if not points:
             if size % parts:
                 raise self.error(f"axis {axis} of {describe(x.shape)} has no {parts} equal parts")
-            return x.split([size // parts] * parts, axis)
-        sizes = [end - start for start, end in pairwise([0, *points, size])]
-        if len(sizes) != parts or any(part < 1 for part in sizes):
+            if not is_exporting():  # chunks of a free size would need ONNX's sequences
+                return x.chunk(parts, axis)
+            points = [size // parts * i for i in range(1, parts)]
+        if len(points) != parts - 1 or any(a >= b for a, b in pairwise([0, *points, size])):
             cause = f"{parts} tops need {parts - 1} rising slice points between 0 and {size}"
             raise self.error(cause, "slice_param", "slice_point")
-        return x.split(sizes, axis)
+        return x.tensor_split(points, axis)
 
 
 @register_layer("Tile")

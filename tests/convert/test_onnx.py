@@ -126,6 +126,7 @@ FAMILIES = {
         case("Concat", bottoms="x y"),
         case("Split", tops=2),
         case("Flatten"),
+        case("Permute", "permute", "order: [0, 2, 3, 1]"),
         case("ShuffleChannel", "shuffle_channel", "group: 2"),
     ]),
     "computed sizes": (inputs(x=IMAGE) + pool("x -> small") + pool("x -> gains", "global_pooling: true"), [
@@ -135,7 +136,6 @@ FAMILIES = {
         case("Slice", tops=2),
         case("Slice", "slice", "axis: -1 slice_point: [1, 4]", tops=3),
         case("Tile", "tile", "tiles: 2 axis: 2"),
-        case("Permute", "permute", "order: [0, 2, 3, 1]"),
         case("Im2col", "convolution", "kernel_size: 2 stride: 2 pad: 1"),
         case("Convolution", "convolution", "num_output: 2 kernel_size: 1 axis: 2", "gains"),
         case("InnerProduct", "inner_product", "num_output: 3 transpose: true", "gains"),
@@ -212,8 +212,8 @@ def test_layer(family, tops, runtime):
 
 def test_every_computing_layer_has_a_case():
     covered = {kind for _, cases in FAMILIES.values() for kind, *_ in cases}
-    elsewhere = re.compile(r"caffe_compat\.layers\.(?!fed|python|custom)")
-    computing = {name for name, kind in LAYER_TYPES.items() if elsewhere.match(kind.__module__)}
+    modules = re.compile(r"caffe_compat\.layers\.(?!fed|python|custom)")
+    computing = {name for name, kind in LAYER_TYPES.items() if modules.match(kind.__module__)}
     assert computing - covered == {"Input", "Silence", "ROIPooling"}
 
 
@@ -324,9 +324,16 @@ class Branch(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-def test_a_registered_layer_is_traced():
-    export = Export(inputs(x=IMAGE) + layer("OnnxGate", "x -> y"))
-    assert export.sizes["x"] == ["batch", *IMAGE[1:]]
+@register_layer("OnnxEachItem")
+class EachItem(nn.Module):
+    def forward(self, x):
+        return torch.stack([x[i] * i for i in range(len(x))])
+
+
+@pytest.mark.parametrize(("kind", "batch"), [("OnnxGate", "batch"), ("OnnxEachItem", 2)])
+def test_a_registered_layer_is_traced(kind, batch):
+    export = Export(inputs(x=(2, 3, 4, 5)) + layer(kind, "x -> y"))
+    assert export.sizes == {"x": [batch, 3, 4, 5], "y": [batch, 3, 4, 5]}
     export.check("ONNX Runtime")
 
 
