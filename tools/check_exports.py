@@ -1,6 +1,6 @@
 """Export the corpus's nets, and compare their outputs with real Caffe's at batch 1 and 3.
 
-    CAFFE_ROOT=... python tools/check_exports.py py|onnx [NAME...] --scratch FOLDER
+    CAFFE_ROOT=... python tools/check_exports.py py|onnx|opencv [NAME...] --scratch FOLDER
 
 It covers the nets of the corpus's check.py, with that script's seeded weights, and the trained
 models. A NAME is any part of a path. Caffe's answers are kept in the scratch folder.
@@ -121,6 +121,23 @@ def export_onnx(net, folder):
     return write_onnx(net, folder / "net.onnx")
 
 
+def export_opencv(net, folder):
+    import cv2
+
+    export_onnx(net, folder)
+    model = cv2.dnn.readNetFromONNX(str(folder / "net.onnx"))
+
+    def run(inputs):
+        for name, array in inputs.items():
+            model.setInput(cv2.Mat(array, wrap_channels=False), name)
+        return dict(zip(net.outputs, model.forward(list(net.outputs)), strict=True))
+
+    return run
+
+
+EXPORTS = {"py": export_py, "onnx": export_onnx, "opencv": export_opencv}
+
+
 def largest_error(name, entry, want, export, folder):
     """As a share of each output's largest value."""
     recipe, param = runpy.run_path(str(CORPUS / "check.py")), deployed(name, entry, want)
@@ -166,12 +183,12 @@ def ask_caffe(folder, weights, inputs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("format", choices=["py", "onnx"])
+    parser.add_argument("format", choices=EXPORTS)
     parser.add_argument("names", nargs="*", default=[""])
     parser.add_argument("--scratch", type=Path, required=True)
     args = parser.parse_args()
     log.setLevel(logging.ERROR)
-    export, passed = {"py": export_py, "onnx": export_onnx}[args.format], []
+    export, passed = EXPORTS[args.format], []
     for name, entry in json.loads((CORPUS / "expected.json").read_text("utf-8"))["files"].items():
         runs = (entry.get(key) or {} for key in ("test_net", "embedded_net"))
         want = next((run for run in runs if run.get("forward") == "ok"), None)

@@ -243,8 +243,9 @@ def test_an_infogain_matrix_travels_with_the_weights():
 
 
 def test_dropout_of_a_stated_phase_stays_on():
-    _, module = exported(inputs(x=(9, 9)) + layer("Dropout", "x -> y", "phase: TRAIN"))
-    assert module(torch.ones(9, 9)).unique().tolist() == [0, 2]
+    Path("net.prototxt").write_text(inputs(x=(9, 9)) + layer("Dropout", "x -> y", "phase: TRAIN"))
+    run("convert net.prototxt net.py")
+    assert runpy.run_path("net.py")["load"]()(torch.ones(9, 9)).unique().tolist() == [0, 2]
 
 
 NAMES = st.text(max_size=60) | st.sampled_from(

@@ -19,7 +19,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat import TRAIN, CaffeError, Net, to_torch
 from caffe_compat.convert.torch_source import write_training_script
 from caffe_compat.convert.torch_source.runtime.data import parse_message
 from caffe_compat.proto.definitions import read_solver
@@ -28,6 +28,7 @@ from caffe_compat.shipped_files import copy_shipped_files
 
 from ..nets import (
     AUGMENTED,
+    SHARED,
     SMALL_NET,
     assert_close,
     chain,
@@ -38,9 +39,11 @@ from ..nets import (
     layer,
     linear,
     make_database,
+    needs_corpus,
     run,
     write_solver,
 )
+from ..solver.test_public_solvers import prepare
 from .test_torch_source import assert_tidy
 
 STEADY = 'mean_file: "db.binaryproto" scale: 0.02'
@@ -50,9 +53,12 @@ LOSS = layer("SoftmaxWithLoss", "score label -> loss")
 
 
 def script(settings="", net=NET, weights=()):
-    """What the script for this solver defines. Goes on in a copy of the folder, since the script
-    cannot open a database that this package has open."""
     write_training_script(read_solver(write_solver(settings, net)), weights, Path("train.py"))
+    return defined_in_a_copy()
+
+
+def defined_in_a_copy():
+    """What train.py defines. It cannot open a database that this package has open."""
     os.chdir(shutil.copytree(Path.cwd(), f"{Path.cwd()}_copy"))
     return runpy.run_path("train.py")
 
@@ -76,6 +82,12 @@ def solved(solver):
     return logged(out.getvalue().splitlines())
 
 
+def assert_same_numbers(ours, theirs):
+    # Caffe logs one more loss, from a pass after the last update.
+    assert {key for key in theirs if key not in ours} <= {(max(theirs)[0], ", loss =")}
+    np.testing.assert_allclose(list(ours.values()), [theirs[key] for key in ours], rtol=2e-4)
+
+
 def script_follows_solver(settings="", net=NET):
     """From one snapshot: the same losses, rates and tests, and the same weights in the end."""
     run(f"train -solver {write_solver('max_iter: 2 snapshot_prefix: ' + repr('start'), net)}")
@@ -83,8 +95,7 @@ def script_follows_solver(settings="", net=NET):
     theirs = logged(run(f"train -solver {write_solver(settings, net)} -weights {start}"))
     run("convert solver.prototxt end.py -weights run_iter_9.caffemodel")
     ours = solved(script(settings, net, [start])["make_solver"]())
-    assert ours.keys() == theirs.keys()
-    np.testing.assert_allclose(list(ours.values()), [theirs[key] for key in ours], rtol=2e-4)
+    assert_same_numbers(ours, theirs)
     ends = [torch.load(name, weights_only=True) for name in ("run_iter_9.pt", "end.pt")]
     assert_close(*({k: v for k, v in end.items() if "tracked" not in k} for end in ends), 1e-4)
     return Path("train.py").read_text()
@@ -122,7 +133,7 @@ def test_multipliers_loss_weights_and_blocked_gradients(force):
         + layer("Reshape", "label -> column", f"reshape_param {{ {dims((-1, 1))} }}")
         + layer("HingeLoss", "side column ->", "loss_weight: 0.3")
         + LOSS
-        + layer("Power", "loss -> loss", "power_param { scale: 2 }")
+        + layer("EuclideanLoss", "side score ->", "loss_weight: 0.1")
     )
     script_follows_solver(f"clip_gradients: 2 momentum: 0.5 {TESTS}", net)
 
@@ -135,7 +146,7 @@ def test_nets_that_differ_by_phase_and_stage():
     net = (
         data(STEADY)
         + conv("data -> a", 2, "kernel_size: 3 bias_term: false")
-        + norm("TRAIN", "false")
+        + norm("TRAIN", "false moving_average_fraction: 0.7")
         + norm("TEST", "true")
         + chain("a", "scale")
         + layer("TanH", "a -> a", 'include { stage: "squashed" }')
@@ -145,6 +156,23 @@ def test_nets_that_differ_by_phase_and_stage():
     )
     stages = 'test_iter: [1, 2] test_interval: 3 test_state { } test_state { stage: "squashed" }'
     script_follows_solver(stages, net)
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("solver", "net", "channels"),
+    [
+        ("siamese_mnist_siamese_solver", "siamese_mnist_siamese_train_test", 2),
+        ("mnist_autoencoder_solver", "mnist_autoencoder", 1),
+    ],
+)
+def test_public_solver(solver, net, channels):
+    files = (SHARED / f"corpus/BVLC-caffe/{name}.prototxt" for name in (solver, net))
+    _, net = prepare(*files, (channels, 28, 28), 2)
+    Net(net, TRAIN).save("start.caffemodel")
+    theirs = logged(run("train -solver solver.prototxt -weights start.caffemodel"))
+    run("convert solver.prototxt train.py -weights start.caffemodel")
+    assert_same_numbers(solved(defined_in_a_copy()["make_solver"]()), theirs)
 
 
 def image_list(options=""):

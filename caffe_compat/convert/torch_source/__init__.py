@@ -9,35 +9,31 @@ import torch
 from ...files import StrPath
 from ...graph.net import Net
 from ...proto.definitions import SolverDefinition
-from ..samples import Arrays, scramble
+from ..samples import scramble
 from ..verify import Run
+from .checking import forward_run, pass_difference
 from .library import assemble
-from .model import LOAD, Model, inference_class
+from .model import LOAD, WEIGHTS, Model, inference_class
 from .script import script_text
-from .solver_nets import pass_difference, solver_nets
+from .solver_nets import solver_nets
 from .submodules import Submodules
 from .syntax import docstring, escaped
 
 
 def write_torch_source(net: Net, path: Path) -> Run:
-    """Write the source, and its weights as a .pt of the same stem. Returns a way to run them."""
+    """Write the source, and its weights as a .pt of the same stem. Returns a way to run them.
+
+    So that the two can be compared, neither that nor `net` is random afterwards.
+    """
     submodules = Submodules()
     about = docstring(
         f"A net converted from Caffe's {escaped(Path(net.origin.source.name).name)}.\n\n"
         "`load()` gives it with its weights. It takes inputs prepared as they were for Caffe."
     )
-    parts = ['WEIGHTS = Path(__file__).with_suffix(".pt")', inference_class(net, submodules), LOAD]
+    parts = [WEIGHTS, inference_class(net, submodules), LOAD]
     path.write_text(assemble(about, parts), "utf-8")
     torch.save(submodules.state, path.with_suffix(".pt"))
-    module = runpy.run_path(str(path))["load"]()
-
-    @torch.no_grad()
-    def run(inputs: Arrays) -> Arrays:
-        tops = module(*(torch.tensor(inputs[name]) for name in net.inputs))
-        tops = tops if isinstance(tops, dict) else dict.fromkeys(net.outputs, tops)
-        return {name: top.numpy() for name, top in tops.items()}
-
-    return run
+    return forward_run(runpy.run_path(str(path))["load"](), net)
 
 
 def write_training_script(
@@ -52,7 +48,7 @@ def write_training_script(
     model = Model(nets)
     inline = any(layer.param.blobs for net in nets.values() for layer in net.sequence)
     with_weights = bool(weights) or inline or model.has_constants
-    path.write_text(script_text(solver, model, path.name, with_weights), "utf-8")
+    path.write_text(script_text(solver, model, with_weights), "utf-8")
     script, differences = runpy.run_path(str(path)), []
     if with_weights:
         torch.save(model.submodules.state, path.with_suffix(".pt"))

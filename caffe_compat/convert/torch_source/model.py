@@ -10,6 +10,8 @@ from .steps import Steps
 from .submodules import Submodules
 from .syntax import Code, docstring, escaped, function, literal, weighted_sum
 
+WEIGHTS = 'WEIGHTS = Path(__file__).with_suffix(".pt")'
+
 LOAD = '''\
 def load(weights: str | Path = WEIGHTS) -> Net:
     """The net with these weights, on the CPU and in eval mode."""
@@ -62,7 +64,8 @@ class Model:
 
     def _passes(self) -> list[str]:
         """`forward` is the train net up to its losses. Each pass that begins so calls it."""
-        writer, trunk, wanted, passes = Writer(self.submodules), list[Statement](), set[Code](), []
+        writer, trunk, wanted = Writer(self.submodules), list[Statement](), set[Code]()
+        passes: list[tuple[str, list[Code], bool, list[Statement]]] = []
         for phase, steps in self.phases.items():
             length = steps.put_scoring_last()
             names, statements = writer.write(steps, phase == "train", length)

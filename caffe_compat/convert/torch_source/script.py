@@ -10,7 +10,7 @@ from ...solver.names import snapshot_prefix
 from ...solver.rules import make_update
 from .feeds import batches_function
 from .library import assemble
-from .model import LOAD, Model
+from .model import LOAD, WEIGHTS, Model
 from .syntax import INDENT, Code, call, docstring, escaped, function, literal, unless, wrapped
 
 # Those that the script's Solver takes by the same names, and with the same defaults.
@@ -36,13 +36,10 @@ _RATES = {
 }
 
 
-def script_text(solver: SolverDefinition, model: Model, name: str, with_weights: bool) -> str:
+def script_text(solver: SolverDefinition, model: Model, with_weights: bool) -> str:
     _check_fields(solver)
-    about = (
-        f"Trains a net as Caffe does with {escaped(Path(solver.origin.source.name).name)}.\n\n"
-        f"Usage: python {escaped(name)} [--weights FILE | --snapshot FILE] [--device DEVICE]"
-    )
-    constants = ['WEIGHTS = Path(__file__).with_suffix(".pt")', ""] * with_weights
+    about = f"Trains a net as Caffe does with {escaped(Path(solver.origin.source.name).name)}."
+    constants = [WEIGHTS, ""] * with_weights
     constants.append("# The lr_mult and decay_mult of each parameter for which they are not 1.")
     constants += wrapped(f"MULTIPLIERS = {literal(model.multipliers())}", 0)
     parts = [

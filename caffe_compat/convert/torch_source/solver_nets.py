@@ -1,10 +1,6 @@
-"""The nets that a training script stands for, and checking it against them."""
+"""The nets that a training script stands for."""
 
 from collections.abc import Sequence
-from pathlib import Path
-
-import torch
-from torch import nn
 
 from ...errors import CaffeError
 from ...files import StrPath
@@ -13,16 +9,10 @@ from ...graph.memory import require_memory
 from ...graph.net import Net
 from ...graph.outline import outline
 from ...graph.weights import load_weights, share_weights
-from ...layers.normalization import BatchNorm
 from ...proto.definitions import SolverDefinition
 from ...proto.weights import read_weights
 from ...solver.nets import check_settings, net_definitions, net_states
 from ...solver.policies import Schedule
-from ..samples import Arrays
-from ..verify import trials, verify
-from .steps import Steps
-
-_BATCH = 4
 
 
 def solver_nets(solver: SolverDefinition, weights: Sequence[StrPath]) -> dict[str, Net]:
@@ -32,7 +22,7 @@ def solver_nets(solver: SolverDefinition, weights: Sequence[StrPath]) -> dict[st
     definitions = net_definitions(solver)
     train, *tests = nets = list(map(outline, definitions, net_states(solver, definitions)))
     for net in nets:
-        if any(map(net.rests_on_guess, net.sequence)):
+        if any(net.rests_on_guess(layer.name) for layer in net.sequence if layer.blob_specs):
             cause = "the sizes of the net's weights depend on this data"
             raise CaffeError(f"{net.assumptions[0].partition(', so ')[0]}, and {cause}")
     for assumption in dict.fromkeys(line for net in nets for line in net.assumptions):
@@ -46,21 +36,3 @@ def solver_nets(solver: SolverDefinition, weights: Sequence[StrPath]) -> dict[st
     load_weights(nets, [read_weights(path) for path in weights])
     numbers = range(len(tests)) if len(tests) > 1 else [""]
     return {"train": train} | {f"test{n}": net for n, net in zip(numbers, tests, strict=False)}
-
-
-def pass_difference(module: nn.Module, phase: str, net: Net, path: Path) -> float:
-    """Between the script's pass and the net, with nothing random. Both are spoilt for training."""
-    net.inputs = {net.wiring.names[value]: value for value in Steps(net, for_solver=True).inputs}
-    for layer in net.sequence:
-        layer.training &= isinstance(layer, BatchNorm)
-    for each in module.children():
-        if not hasattr(each, "running_mean"):
-            vars(each.eval())["train"] = lambda mode=True, each=each: each
-    module.train(phase == "train")
-
-    @torch.no_grad()
-    def run(inputs: Arrays) -> Arrays:
-        _, tops = getattr(module, f"{phase}_pass")(*map(torch.tensor, inputs.values()))
-        return {name: top.numpy() for name, top in tops.items()}
-
-    return verify(trials(net, [_BATCH]), run, path)

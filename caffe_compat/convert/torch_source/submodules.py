@@ -31,7 +31,7 @@ def held_by(layer: Layer) -> list[Held]:
 
 
 class Submodules:
-    """Layers with one constructor and the very same blobs are one submodule, in any net."""
+    """Layers of one kind with the very same blobs are one submodule, in any net."""
 
     def __init__(self, methods: Sequence[str] = ()) -> None:
         self.statements: list[str] = []  # of __init__
@@ -42,9 +42,8 @@ class Submodules:
         self._names = Names([*dir(nn.Module()), *methods])
         self._made: dict[Hashable, Code] = {}
 
-    def add(self, layer: Layer, constructor: str, held: Sequence[Held], own: bool) -> Code:
-        """The submodule for a layer. If `own`, it has a state that no other layer may touch."""
-        key = constructor, layer if own else tuple(id(each.blob) for each in held) or layer.name
+    def add(self, layer: Layer, constructor: str, held: Sequence[Held], kind: Hashable) -> Code:
+        key = kind, tuple(id(each.blob) for each in held) or layer.name
         if key not in self._made:
             name = self._names.new(layer.name, layer.param.type)
             self._made[key] = Code(f"self.{name}")

@@ -1,6 +1,6 @@
 """What an emitter is given, and the registry of emitters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,13 +33,12 @@ class Site:
         return self.step.layer.axis(axis, self.shapes[0])
 
     def module(
-        self, constructor: str, held: Sequence[Held] | None = None, own: bool = False
+        self, constructor: str, held: Sequence[Held] | None = None, kind: Hashable = None
     ) -> Code:
-        """Declare a submodule, which holds the layer's blobs unless given others."""
+        """Declare a submodule. Unless given, its blobs are the layer's and its kind is its code."""
         layer = self.step.layer
-        return self.submodules.add(
-            layer, constructor, held_by(layer) if held is None else held, own
-        )
+        held = held_by(layer) if held is None else held
+        return self.submodules.add(layer, constructor, held, kind or constructor)
 
     def through(self, kind: str, *arguments: object, **named: object) -> Code:
         """The bottoms, through a submodule made with these arguments."""

@@ -63,16 +63,16 @@ def batch_norm(layer: BatchNorm, site: Site) -> str:
         Held("running_var", variance, layer.storage[1]),
         Held("num_batches_tracked", torch.tensor(_batches_behind(layer)), factor),
     ]
-    module = site.module(
-        call(
-            f"nn.BatchNorm{len(shape) - 2 if len(shape) in (4, 5) else 1}d",
-            layer.channels,
-            eps=unless(1e-5, layer.eps),
-            momentum=unless(0.1, 1 - shortest(layer.fraction)),
-            affine=unless(True, len(held) > 3),
-        ),
-        held,
+    kind = f"nn.BatchNorm{len(shape) - 2 if len(shape) in (4, 5) else 1}d"
+    constructor = call(
+        kind,
+        layer.channels,
+        eps=unless(1e-5, layer.eps),
+        momentum=unless(0.1, 1 - shortest(layer.fraction)),
+        affine=unless(True, len(held) > 3),
     )
+    # A test net's copy of the layer need not repeat the fraction.
+    module = site.module(constructor, held, kind=(kind, layer.eps))
     x = site.x if len(shape) <= 5 else Code(f"{site.x}.flatten(2)")
     if site.training and layer.use_global_stats:
         site.submodules.frozen.add(id(factor))
@@ -142,7 +142,8 @@ def recurrent(layer: Recurrent, site: Site) -> str:
         static_inputs=inputs.get("static_weight"),
         expose_hidden=unless(False, bool(layer.exposed)),
     )
-    return call(site.module(constructor, own=not layer.exposed), *site.bottoms)
+    # Each layer carries a state of its own, whatever blobs it shares.
+    return call(site.module(constructor, kind=layer), *site.bottoms)
 
 
 @emits("Parameter")
@@ -152,6 +153,8 @@ def parameter(layer: Layer, site: Site) -> str:
 
 @emits("DummyData")
 def dummy_data(layer: DummyData, site: Site) -> str:
+    if not layer.replayable:
+        raise layer.error("random DummyData cannot be verified; make it an Input layer")
     blanks = (call(site.module(call("Blank", *shape))) for shape in layer.shapes)
     return ", ".join(map(filling, layer.fillers, blanks))
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,7 @@ def open_lmdb(path: Path) -> tuple[Any, list[bytes]]:
 @cache
 def open_leveldb(path: Path) -> tuple[Any, list[bytes]]:
     """A reader and its keys. A process can open a database only once."""
-    import plyvel
-
-    reader = plyvel.DB(str(path))
+    reader = import_module("plyvel").DB(str(path))
     return reader, list(reader.iterator(include_value=False))
 
 
