@@ -25,10 +25,11 @@ def unknown_field(name: str, place: Place) -> str:
         return f"{cause}; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
     if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
         return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
-    hint = fork_of(name) or _home(name, place) + suggestion(name, fields_of(kind))
-    if not hint and kind.name == "LayerParameter" and name.endswith("_param"):
-        hint = "; if the layer is your own, register it first (--layers FILE)"
-    return cause + hint
+    if fork := fork_of(name):
+        return cause + fork
+    if kind.name == "LayerParameter" and name.endswith("_param"):
+        cause += "; if the layer is your own, register it first (--layers FILE)"
+    return cause + _home(name, place) + suggestion(name, fields_of(kind))
 
 
 def _home(name: str, place: Place) -> str:
