@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +19,8 @@ from ..proto.text import write_text
 from ..rng.stream import RandomStream
 from .tracing.builder import Unsupported
 from .tracing.tracer import Tracer, tensors_in
+from .verify import TOLERANCE
 
-TOLERANCE = 1e-4  # of an output's largest value
 _LARGEST_INLINE = 1024
 
 
@@ -60,7 +61,7 @@ def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeMo
         raise CaffeError(f"from_torch takes an nn.Module that is written in Python, not a {kind}")
     if not examples:
         raise CaffeError("from_torch's example must be a tensor, or a tuple of them")
-    module, examples = _plain_copy(module), [x.detach().cpu().float() for x in examples]
+    module, examples = _plain_copy(module), [x.cpu().float().contiguous() for x in examples]
     generator = torch.Generator().manual_seed(0)
     trials = examples, [torch.randn(x.shape, generator=generator) for x in examples]
     try:
@@ -87,7 +88,8 @@ def _plain_copy(module: nn.Module) -> nn.Module:
     # weight_norm and pruning keep computed weights, which deepcopy refuses.
     kept = (x for part in module.modules() for x in tensors_in(list(vars(part).values())))
     computed = {id(x): x.detach().clone() for x in kept if not x.is_leaf}
-    return copy.deepcopy(module, computed).cpu().float().eval()
+    twin: Any = copy.deepcopy(module, computed).cpu().float().eval()
+    return twin.to(memory_format=torch.contiguous_format)
 
 
 def _input_names(module: nn.Module, count: int) -> list[str]:

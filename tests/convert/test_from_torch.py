@@ -224,6 +224,13 @@ def partly_overwritten(x):
     [
         (nn.Sequential(nn.ReLU(), nn.GELU()), r'"1" \(GELU\) has no counterpart in Caffe: gelu$'),
         (conv(3, padding=1, padding_mode="reflect"), "pad with the mode reflect"),
+        (
+            Custom(
+                lambda m, x: m.conv(x).permute(0, 2, 3, 1),
+                conv=conv(2).to(memory_format=torch.channels_last),
+            ),
+            "permute that",
+        ),
         (nn.BatchNorm2d(4, track_running_stats=False), "without running statistics"),
         (nn.Upsample(scale_factor=1.5), "interpolate other than"),
         (of(lambda x: x.permute(0, 2, 3, 1)), "its forward has no counterpart in Caffe: permute"),

@@ -84,7 +84,7 @@ class Builder:
         require(all(isinstance(x, Tensor) for x in held), "with weights that depend on the input")
         self._weights[layer.name] = held
         for i, weight in enumerate(held):
-            first = self._owners.setdefault((weight if owner is None else owner, i), layer)
+            first: Any = self._owners.setdefault((weight if owner is None else owner, i), layer)
             if first is not layer and self._weights[first.name][i].shape == weight.shape:
                 for user in first, layer:
                     while len(user.param) < len(self._weights[user.name]):

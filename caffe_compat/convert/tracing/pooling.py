@@ -72,7 +72,7 @@ def _average_pool(
     if count_include_pad:
         return top
     # Caffe counts the padding, so divide by the share of each window that is not padding.
-    pool = F.avg_pool2d if len(x.shape) == 4 else F.avg_pool1d
+    pool: Any = F.avg_pool2d if len(x.shape) == 4 else F.avg_pool1d
     return multiply(net, top, 1 / pool(torch.ones(1, *x.shape[2:]), *windows, ceil_mode))
 
 
