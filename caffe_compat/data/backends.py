@@ -3,9 +3,10 @@
 import weakref
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Executor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from threading import Lock, RLock
 from types import ModuleType
@@ -21,6 +22,7 @@ from .datum import Colour, RawLayout, decode_datum
 from .records import Record, Records
 
 _KEYS_AT_ONCE = 256
+_BYTES_PER_THREAD, _MOST_THREADS = 1 << 22, 4
 
 _open: dict[tuple[int, int], tuple["weakref.ref[Database]", Any]] = {}
 _opening = RLock()
@@ -62,9 +64,13 @@ class Database(Records):
             _open[identity] = weakref.ref(database), database.handle
         return database
 
+    def _visit(self) -> AbstractContextManager[None]:
+        """All reading is done inside this. No value may be touched after it."""
+        return nullcontext()
+
     @abstractmethod
     def _reader(self) -> AbstractContextManager[Any]:
-        """Something with `get(key)`. Its values must not be touched after the block."""
+        """Something with `get(key)`, for one thread."""
 
     @abstractmethod
     def _keys_from(self, first: bytes) -> list[bytes]:
@@ -104,14 +110,31 @@ class Database(Records):
         return chain.from_iterable(map(self.fetch, self._runs()))
 
     def fetch(self, keys: Sequence[bytes]) -> list[Record]:
-        with self._reader() as reader:
+        with self._visit(), self._reader() as reader:
             return [(key, bytes(self._get(reader, key))) for key in keys]
 
     def copy_raw(
-        self, keys: Sequence[bytes], layout: RawLayout, corners: np.ndarray, out: np.ndarray
+        self,
+        keys: Sequence[bytes],
+        layout: RawLayout,
+        corners: np.ndarray,
+        out: np.ndarray,
+        pool: Executor,
     ) -> np.ndarray | None:
-        with self._reader() as reader:
-            return layout.copy((self._get(reader, key) for key in keys), corners, out)
+        """RawLayout.copy, straight from the database's own memory."""
+        threads = min(1 + out.nbytes // _BYTES_PER_THREAD, _MOST_THREADS, len(keys))
+        bounds = pairwise(len(keys) * i // threads for i in range(threads + 1))
+
+        def copy(part: slice) -> np.ndarray | None:
+            with self._reader() as reader:
+                values = (self._get(reader, key) for key in keys[part])
+                return layout.copy(values, corners[part], out[part])
+
+        with self._visit():
+            parts = [pool.submit(copy, slice(*each)) for each in bounds]
+            wait(parts)
+        labels = [numbers for part in parts if (numbers := part.result()) is not None]
+        return np.concatenate(labels) if len(labels) == threads else None
 
     def decode(self, record: Record, colour: Colour) -> tuple[np.ndarray, int]:
         return decode_datum(record[1], colour)
@@ -153,19 +176,21 @@ class Lmdb(Database):
         """Reading on into a missing end, or one that is still zeros, would kill the process."""
         if (self.path / self.marker).stat().st_size < self.stored_bytes:
             raise CaffeError(f"{self.path}: data.mdb is cut short, as by an interrupted copy")
-        with self._reader() as transaction:
+        with self._visit(), self._reader() as transaction:
             transaction.cursor().last()
 
     @contextmanager
-    def _reader(self) -> Iterator[Any]:
+    def _visit(self) -> Iterator[None]:
         with self._mapping, self._reporting():
-            with self.handle.begin(buffers=True) as transaction:
-                yield transaction
+            yield
             # Mapping the file anew lets go of the pages read, which would add up to all of it.
             self.handle.set_mapsize(self.stored_bytes)
 
+    def _reader(self) -> Any:
+        return self.handle.begin(buffers=True)
+
     def _keys_from(self, first: bytes) -> list[bytes]:
-        with self._reader() as transaction:
+        with self._visit(), self._reader() as transaction:
             cursor = transaction.cursor()
             keys = cursor.iternext(values=False) if cursor.set_range(first) else ()
             return [bytes(key) for key in islice(keys, _KEYS_AT_ONCE)]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 import torch
@@ -36,7 +37,7 @@ class Reader:
     ) -> np.ndarray | None:
         """Fill `out` with records and return their labels, or None if one does not fit."""
         corners = np.zeros((len(keys), 2), int)
-        labels = self.source.copy_raw(keys, self._layout, corners, out) if self._layout else None
+        labels = self._copy_raw(keys, corners, out, pool)
         if labels is None:
             images, labels = self._decode_all(self.source.fetch(keys), pool)
             if any((x.shape, x.dtype) != (self.record_shape, self.dtype) for x in images):
@@ -48,20 +49,25 @@ class Reader:
         self, keys: Sequence[Key], words: np.ndarray, device: torch.device, pool: ThreadPoolExecutor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """A batch's images, labels and plan, staged for the device."""
-        raw = self._crop_raw(keys, words, device)
+        raw = self._crop_raw(keys, words, device, pool) if self._layout else None
         images, labels, plan = raw or self._crop_decoded(keys, words, device, pool)
         return images, staged(labels, device), staged(plan, device)
 
     def _crop_raw(
-        self, keys: Sequence[Key], words: np.ndarray, device: torch.device
+        self, keys: Sequence[Key], words: np.ndarray, device: torch.device, pool: ThreadPoolExecutor
     ) -> tuple[Tensor, np.ndarray, np.ndarray] | None:
         """With one copy, from the database's own memory to where the device will read it."""
-        if not self._layout:
-            return None
         plan = self.transform.plan(words, np.arange(len(keys)), np.array(self.record_shape[1:]))
         images = _staging((len(keys), *self.output_shape), torch.uint8, device)
-        labels = self.source.copy_raw(keys, self._layout, plan[:, [ROW, COLUMN]], images.numpy())
+        labels = self._copy_raw(keys, plan[:, [ROW, COLUMN]], images.numpy(), pool)
         return None if labels is None else (images, labels, plan)
+
+    def _copy_raw(
+        self, keys: Sequence[Key], corners: np.ndarray, out: np.ndarray, pool: ThreadPoolExecutor
+    ) -> np.ndarray | None:
+        if not self._layout or not isinstance(self.source, Database):
+            return None
+        return self.source.copy_raw(keys, self._layout, corners, out, pool)
 
     def _crop_decoded(
         self, keys: Sequence[Key], words: np.ndarray, device: torch.device, pool: ThreadPoolExecutor
@@ -86,7 +92,9 @@ class Reader:
         self, records: list[Record], pool: ThreadPoolExecutor
     ) -> tuple[list[np.ndarray], np.ndarray]:
         # Threads pay only for image files, which OpenCV decodes without the GIL.
-        decoded = list((pool.map if self._encoded else map)(self._decode, records))
+        step = max(1, len(records) // (2 * _DECODERS)) if self._encoded else len(records)
+        parts = (map(self._decode, records[i : i + step]) for i in range(0, len(records), step))
+        decoded: list[tuple[np.ndarray, int]] = list(chain.from_iterable(pool.map(list, parts)))
         return [image for image, _ in decoded], np.array([n for _, n in decoded], np.float32)
 
     def _decode(self, record: Record) -> tuple[np.ndarray, int]:

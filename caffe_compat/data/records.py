@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import CaffeError, printable
-from .datum import Colour, RawLayout
+from .datum import Colour
 
 _T = TypeVar("_T")
 
@@ -37,12 +37,6 @@ class Records(ABC):
 
     @abstractmethod
     def fetch(self, keys: Sequence[Key]) -> list[Record]: ...
-
-    def copy_raw(
-        self, keys: Sequence[Key], layout: RawLayout, corners: np.ndarray, out: np.ndarray
-    ) -> np.ndarray | None:
-        """A shortcut past `fetch` and `decode`: see RawLayout.copy."""
-        return None
 
     @abstractmethod
     def decode(self, record: Record, colour: Colour) -> tuple[np.ndarray, int]:

@@ -86,6 +86,14 @@ def test_resident_streamed_and_resumed_batches_are_the_same(form):
     assert len(resident.data_layers[0].batch.images) == 23
 
 
+def test_a_large_batch_that_threads_share_stays_in_order():
+    make_database(count=5, shape=(3, 200, 201))
+    large, small = (load(data("crop_size: 190 mirror: true", batch)) for batch in (90, 30))
+    batch, thirds = large(), [small() for _ in range(3)]
+    for top in "data", "label":
+        assert torch.equal(batch[top], torch.cat([third[top] for third in thirds]))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -186,7 +186,9 @@ def test_an_interrupted_tool_leaves_nothing_that_looks_finished(
         [sys.executable, "-c", INTERRUPTED, str(int(stop)), *command.split()], capture_output=True
     )
     assert stopped.returncode and b"Traceback" not in stopped.stderr
-    assert all(path.name.endswith(".partial") for path in Path("out").iterdir())
+    assert [path.suffix for path in Path("out").iterdir()] == [".partial"] * (
+        stop == signal.SIGKILL
+    )
     run(command)
     assert len(records(made)) == count
     assert not list(Path("out").glob(".*"))
