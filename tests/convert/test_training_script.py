@@ -19,9 +19,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_compat import TRAIN, CaffeError, Net, to_torch
+from caffe_compat import TRAIN, CaffeError, to_torch
 from caffe_compat.convert.torch_source import write_training_script
 from caffe_compat.convert.torch_source.runtime.data import parse_message
+from caffe_compat.graph.weights import write_model
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.proto.schema import Datum
 from caffe_compat.shipped_files import copy_shipped_files
@@ -169,7 +170,9 @@ def test_nets_that_differ_by_phase_and_stage():
 def test_public_solver(solver, net, channels):
     files = (SHARED / f"corpus/BVLC-caffe/{name}.prototxt" for name in (solver, net))
     _, net = prepare(*files, (channels, 28, 28), 2)
-    Net(net, TRAIN).save("start.caffemodel")
+    write_model(
+        "start.caffemodel", to_torch(net, phase=TRAIN, seed=1), lambda x: x.numpy(force=True)
+    )
     theirs = logged(run("train -solver solver.prototxt -weights start.caffemodel"))
     run("convert solver.prototxt train.py -weights start.caffemodel")
     assert_same_numbers(solved(defined_in_a_copy()["make_solver"]()), theirs)

@@ -90,9 +90,8 @@ def assemble(docstring: str, parts: Iterable[str], last: str = "") -> str:
     items = [item for name, item in available().items() if name in wanted]
     helpers = [item.text for item in items if isinstance(item, Definition)]
     imports = _imports([item for item in items if isinstance(item, Import)])
-    return (
-        "\n\n\n".join(filter(None, [f"{docstring}\n\n{imports}\n\n{own}", *helpers, last])) + "\n"
-    )
+    sections = [f"{docstring}\n\n{imports}\n\n{own}", *helpers, last]
+    return "\n\n\n".join(filter(None, sections)) + "\n"
 
 
 def _imports(imports: list[Import]) -> str:
