@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 log = logging.getLogger("caffe_compat")
@@ -40,7 +40,7 @@ def log_to_stderr() -> None:
 def routine_left_out() -> Iterator[None]:
     """Send all but the routine lines to what is now stderr. A log file still gets every line."""
     handlers = log.handlers
-    files = [handler for handler in handlers if isinstance(handler, logging.FileHandler)]
+    files = [handler for handler in handlers if isinstance(handler, _LogFile)]
     terminal = _stderr_handler()
     terminal.addFilter(lambda record: record.name != routine_log.name)
     log.handlers = [terminal, *files]
@@ -55,11 +55,25 @@ def new_log_file(folder: Path) -> Path:
     return folder / f"caffe.log.INFO.{time.strftime('%Y%m%d-%H%M%S')}.{os.getpid()}"
 
 
+class _LogFile(logging.FileHandler):
+    def __init__(self, path: Path) -> None:
+        # Opened at once, it would leave an empty file for each rank that logs nothing.
+        super().__init__(path, encoding="utf-8", errors="surrogateescape", delay=True)
+        self.setFormatter(GlogFormatter())
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk, say so once, where logging would print a traceback for each line."""
+        self.addFilter(lambda _: False)
+        log.warning(f"cannot write {self.baseFilename}: {sys.exception()}. Going on without it")
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 @contextmanager
 def log_also_to(path: Path) -> Iterator[None]:
-    # Opened at once, it would leave an empty file for each rank that logs nothing.
-    handler = logging.FileHandler(path, encoding="utf-8", errors="surrogateescape", delay=True)
-    handler.setFormatter(GlogFormatter())
+    handler = _LogFile(path)
     log.addHandler(handler)
     try:
         yield

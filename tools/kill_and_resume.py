@@ -14,7 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import caffe_compat.solver.solver  # noqa: F401 (once, so that each run starts at once)
+# What training imports, so that each forked run starts at once.
+import torch.fx.experimental.symbolic_shapes  # noqa: F401
+
+import caffe_compat.solver.solver  # noqa: F401
 from caffe_compat.cli import main as caffe_compat_main
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..engine.ranks.place import Place, follow_launcher, given_place
+from ..engine.ranks.place import Place, given_place
 from ..errors import CaffeError
 from ..glog import log
 from ..proto.definitions import SolverDefinition, comma_separated
@@ -55,7 +55,6 @@ def run(args: Namespace) -> None:
     if args.weights and args.snapshot not in (None, LATEST):
         raise CaffeError("give -snapshot to resume or -weights to finetune, but not both")
     place = given_place()
-    follow_launcher()
     if place and place.rank:
         log.setLevel(logging.ERROR)
     effects = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}

@@ -1,6 +1,7 @@
 """Snapshots on disk: a caffemodel and a solverstate, written off the training thread."""
 
 import filecmp
+import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -169,9 +170,10 @@ def load_snapshot(path: StrPath, net: Net, arena: Arena) -> Message:
     return state
 
 
-def find_model(state: Path, written: str) -> Path:
+def find_model(state: Path, learned_net: str | bytes) -> Path:
+    written = Path(os.fsdecode(learned_net))  # protobuf gives bytes if it is not UTF-8
     # Beside the state first: if the pair was moved, the old path may hold another run's model.
-    for place in state.with_name(Path(written).name), Path(written):
+    for place in state.parent / written.name, written:
         if place.is_file():
             return place
     raise CaffeError(f"{state}: its weights, {written}, are neither there nor beside it")

@@ -66,7 +66,8 @@ class _Frames:
             self._first = self._first or now
             self._recent.append(now)
             self._speed = _pace(self._recent[0], now) * self._images or self._speed
-        line = Table.grid(Column(), Column(ratio=1), Column(), padding=(0, 1), expand=True)
+        columns = Column(no_wrap=True), Column(ratio=1), Column(no_wrap=True)
+        line = Table.grid(*columns, padding=(0, 1), expand=True)
         line.add_row(f"{done:,}/{total:,}", ProgressBar(total, done), self._outlook(now))
         return Group(line, Columns(self._figures(), padding=(0, 3)))
 

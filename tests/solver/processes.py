@@ -10,7 +10,7 @@ from caffe_compat.cli import main
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
-    ["caffe_compat.solver.solver", "caffe_compat.views.check", "torch._dynamo"]
+    ["caffe_compat.solver.solver", "pytest", "torch.fx.experimental.symbolic_shapes"]
 )
 PATIENCE = 120  # seconds
 

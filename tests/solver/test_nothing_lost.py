@@ -147,6 +147,13 @@ def test_latest_passes_over_damage_but_never_starts_afresh_over_it():
     assert "none of the snapshots run_iter_* is whole" in refusal(LATEST)
 
 
+def test_a_state_may_name_its_model_in_any_encoding():
+    run(f"train -solver {write_solver()} --set snapshot_prefix=xx/run")
+    state = Path("xx/run_iter_10.solverstate")
+    state.write_bytes(state.read_bytes().replace(b"xx/run", "图/run".encode("gbk")))
+    assert "Resumed after 10 iterations, at rate 0.01" in run(f"{TRAIN} -snapshot {state}")
+
+
 KEPT = "snapshot: 2 test_iter: 1 test_interval: 2 max_iter: 20 base_lr: 0.1"
 
 

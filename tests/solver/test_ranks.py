@@ -204,6 +204,26 @@ def test_every_rank_reports_one_ranks_fault(flags, cause):
         assert cause in rank.log
 
 
+def lose_rank_1s_launcher():
+    """As if torchrun died once training had begun."""
+    iterate = Solver.iterate
+
+    def orphaned(solver, **options):
+        os.getppid = lambda: 1
+        iterate(solver, **options)
+
+    if os.environ["RANK"] == "1":
+        os.environ["CAFFE_COMPAT_LAUNCHER"], Solver.iterate = str(os.getppid()), orphaned
+
+
+def test_a_rank_that_loses_torchrun_stops_the_run_with_a_snapshot():
+    write_solver("max_iter: 100000000 display: 0")
+    for rank in start(prepare=lose_rank_1s_launcher):
+        assert rank.status() == 1
+        assert "its launcher has died" in rank.log
+    assert len(list(Path().glob("run_iter_*"))) == 2
+
+
 def children(pid):
     return [int(n) for n in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 

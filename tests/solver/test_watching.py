@@ -71,6 +71,23 @@ def test_tensorboard_holds_the_logs_figures_once_after_a_resume():
         np.testing.assert_allclose(values, figures(log, line), rtol=1e-5)
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_log_or_event_file_on_a_full_disk_costs_one_warning_each(monkeypatch):
+    pytest.importorskip("tensorboard")
+    command, real_open = f"train -solver {write_solver()} -log_dir a --tensorboard b", io.open
+
+    def on_full_disk(path, mode="r", *args, **options):
+        if re.search("tfevents|log.INFO", str(path)):
+            path, mode = "/dev/full", mode.replace("x", "w")
+        return real_open(path, mode, *args, **options)
+
+    for name in "io.open", "builtins.open":
+        monkeypatch.setattr(name, on_full_disk)
+    log = run(command)
+    assert sum("No space left on device" in line for line in log) == 2
+    assert log[-1] == "Optimization Done."
+
+
 BRANCHED = (
     data(AUGMENTED)
     + linear("data -> frozen", 5, "param { lr_mult: 0 } param { lr_mult: 0 }")

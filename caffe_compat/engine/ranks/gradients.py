@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
@@ -31,7 +32,9 @@ class GradientSum:
     def __init__(self, net: Net, arena: Arena, engine: Engine, overlap: bool = True) -> None:
         self.count, self._side, self._overlap = dist.get_world_size(), engine.side, overlap
         backend = "nccl" if engine.on_gpu else "gloo"
-        self._group = dist.new_group(backend=backend, timeout=UNLIMITED)
+        self._group: Any = dist.new_group(backend=backend, timeout=UNLIMITED)
+        # NCCL connects on first use, which had better not be inside a backward pass.
+        dist.all_reduce(arena.gradients.new_zeros(1), group=self._group)
         learned = [each.blob for each in net.learnables if each.blob.requires_grad]
         self._buckets = list(_buckets(arena, learned))
         self._unsent: list[_Bucket] = []

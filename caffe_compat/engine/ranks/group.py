@@ -57,7 +57,7 @@ class Joined(Ranks):
 
     def __init__(self, pulse: Pulse) -> None:
         self.rank, self.count, self._pulse = dist.get_rank(), dist.get_world_size(), pulse
-        self._group = dist.new_group(backend="gloo", timeout=UNLIMITED)
+        self._group: Any = dist.new_group(backend="gloo", timeout=UNLIMITED)
 
     def check(self) -> None:
         if self._pulse.fault:

@@ -1,10 +1,12 @@
 """Starting the ranks of one machine, joining a run, and leaving it with no process behind."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +18,7 @@ import torch.distributed as dist
 
 from ...errors import CaffeError
 from .group import Joined, Ranks
-from .place import LAUNCHER_VARIABLE, STORE_VARIABLE, Place
+from .place import STORE_VARIABLE, Place
 from .pulse import Pulse
 
 JOIN_TIMEOUT = timedelta(minutes=5)
@@ -33,7 +35,8 @@ def launched(count: int, words: Sequence[str]) -> Iterator[Ranks]:
     with tempfile.TemporaryDirectory(prefix="caffe-compat-") as folder:
         path = str(Path(folder, "store"))
         store = dist.FileStore(path, count)
-        others = {k: _start(Place(k, count, k, count), path, words) for k in range(1, count)}
+        places = (Place(k, count, k, count, launcher=os.getpid()) for k in range(1, count))
+        others = {place.rank: _start(place, path, words) for place in places}
         patience = 0
         try:
             while not store.check([f"ready {rank}" for rank in others]):
@@ -57,7 +60,6 @@ def launched(count: int, words: Sequence[str]) -> Iterator[Ranks]:
 
 def _start(place: Place, store: str, words: Sequence[str]) -> subprocess.Popen[bytes]:
     variables = place.variables() | {
-        LAUNCHER_VARIABLE: str(os.getpid()),
         STORE_VARIABLE: store,
         "OMP_NUM_THREADS": str(torch.get_num_threads()),
         "PYTHONPATH": os.pathsep.join(sys.path),
@@ -81,24 +83,26 @@ def joined(place: Place) -> Iterator[Ranks]:
 def _member(place: Place, store: dist.Store | None) -> Iterator[Ranks]:
     """Without a store, the ranks meet at MASTER_ADDR. Any rank's failure is raised in all."""
     try:
-        dist.init_process_group(
-            "gloo", timeout=JOIN_TIMEOUT, world_size=place.count, rank=place.rank, store=store
-        )
-        pulse = Pulse()
+        with _following(place.launcher):
+            dist.init_process_group(
+                "gloo", timeout=JOIN_TIMEOUT, world_size=place.count, rank=place.rank, store=store
+            )
+            pulse = Pulse()
     except (RuntimeError, ValueError) as error:
         raise CaffeError(
             f"rank {place.rank} of {place.count} could not join the others: {error}\n"
             "Between machines, GLOO_SOCKET_IFNAME must name the interface that connects them"
         ) from None
     try:
-        yield Joined(pulse)
+        with _following(place.launcher):
+            yield Joined(pulse)
         pulse.end()
         if pulse.fault:
             raise CaffeError(pulse.fault)
     except (Exception, KeyboardInterrupt) as error:
         pulse.end(str(error) or type(error).__name__)
         own = pulse.failed == place.rank
-        if own and not isinstance(error, CaffeError):
+        if isinstance(error, KeyboardInterrupt) or (own and not isinstance(error, CaffeError)):
             raise
         if store and place.rank and pulse.failed is not None:
             raise SystemExit(1) from None  # rank 0 reports it, on the same stderr
@@ -106,3 +110,24 @@ def _member(place: Place, store: dist.Store | None) -> Iterator[Ranks]:
     finally:
         dist.destroy_process_group()
         pulse.close()
+
+
+@contextmanager
+def _following(launcher: int) -> Iterator[None]:
+    """Take the launcher's death as SIGTERM, and then as a fault: the run has not finished."""
+    ended, orphaned = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        while launcher and not ended.wait(0.5):
+            if os.getppid() != launcher:
+                orphaned.set()
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+    if orphaned.is_set():
+        raise CaffeError("its launcher has died")
