@@ -1,16 +1,19 @@
 """Which sizes of a net's inputs an export can leave free, found by trying others."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from ..graph.net import Net
 from ..layers.arithmetic import Broadcasting, Eltwise
+from ..layers.base import MAX_BLOB_SIZE
 from ..layers.convolution import Convolution
 from ..layers.custom import Custom
 from ..layers.detection import DetectionOutput, PriorBox
 from ..layers.forks import Permute
 from ..layers.indexing import Filter
+from ..layers.inner_product import InnerProduct
 from ..layers.neuron import Neuron
 from ..layers.normalization import Softmax
 from ..layers.pooling import Pooler
@@ -102,12 +105,16 @@ def _shapes_with(net: Net, old: list[Shape], axes: list[Axis], size: int) -> lis
     shapes = list(old)
     for value, axis in axes:
         shapes[value] = (*old[value][:axis], size, *old[value][axis + 1 :])
+        if math.prod(shapes[value]) > MAX_BLOB_SIZE:
+            return None
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         bottoms = [shapes[value] for value in node.bottoms]
         if bottoms == [old[value] for value in node.bottoms]:
             continue
         if isinstance(layer, Recurrent) and bottoms[0][0] != layer.steps:
             return None  # it is unrolled, as in Caffe
+        if isinstance(layer, InnerProduct | Recurrent) and axes[0][1] > 1:
+            return None  # a Reshape's -1 has made more items of more pixels
         try:
             tops = layer.top_shapes(*bottoms)
         except Exception:  # a user's layer may refuse in any way

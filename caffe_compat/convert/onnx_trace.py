@@ -25,6 +25,8 @@ class _Traced(nn.Module):
     def __init__(self, inputs: Sequence[int], steps: Sequence[Step]) -> None:
         super().__init__()
         self.inputs, self.steps = inputs, steps
+        # The exporter would store a parameter that the module does not own once for each use.
+        self.learning = nn.ModuleList(layer for layer, _ in steps if list(layer.parameters()))
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         values = dict(zip(self.inputs, inputs, strict=True))

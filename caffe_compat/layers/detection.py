@@ -120,7 +120,16 @@ class DetectionOutput(Layer):
             raise self.error(
                 "adaptive suppression is not supported", "detection_output_param", "nms_param"
             )
-        count, sets = priors[-1] // 4, 1 if options.share_location else options.num_classes
+        if (
+            len(priors) < 3
+            or priors[1] != 2
+            or math.prod(priors[2:]) % 4
+            or not (offsets and scores)
+        ):
+            given = f"{describe(offsets)}, {describe(scores)} and {describe(priors)}"
+            raise self.error(f"its bottoms are {given}, not offsets, scores and 1 x 2 x 4n priors")
+        count = math.prod(priors[2:]) // 4
+        sets = 1 if options.share_location else options.num_classes
         sizes = math.prod(offsets[1:]), math.prod(scores[1:])
         if sizes != (count * sets * 4, count * options.num_classes) or offsets[0] != scores[0]:
             given = f"offsets {describe(offsets)} and scores {describe(scores)}"
@@ -142,18 +151,18 @@ class DetectionOutput(Layer):
         if options.keep_top_k >= 0:
             best, places = _ranked(left, options.keep_top_k)
             left = torch.full_like(left, -math.inf).scatter(1, places, best)
-        found = (left > -math.inf).flatten().to(rows.dtype)
-        blanks = F.pad(rows[:, 0, :1], (0, 6), value=-1)
-        chosen = torch.cat([found, (1 - found.amax(0, keepdim=True)).expand(rows.shape[0])])
+        found = (left > -math.inf).flatten()
+        blanks = F.pad(torch.arange(rows.shape[0]).to(rows)[:, None], (0, 6), value=-1)
+        chosen = torch.cat([found.int(), (found.sum() == 0).int().expand(rows.shape[0])])
         return torch.cat([rows.flatten(0, 1), blanks])[chosen.nonzero()[:, 0]][None, None]
 
     def _candidates(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
         """The `top_k` rows of each image and class, best first: (N, classes, top_k, 7)."""
         options, count = self.param.detection_output_param, offsets.shape[0]
-        corners, variances = priors[0].view(2, -1, 1, 4)
+        corners, variances = priors[0].reshape(2, -1, 1, 4)
         boxes = self._decode(offsets.reshape(count, len(corners), -1, 4), corners, variances)
         classes = [c for c in range(options.num_classes) if c != options.background_label_id]
-        labels = torch.tensor(classes, device=scores.device)
+        labels = torch.tensor(classes, dtype=torch.int64, device=scores.device)
         by_class = scores.reshape(count, len(corners), -1).index_select(2, labels).transpose(1, 2)
         limit = options.nms_param.top_k if options.nms_param.HasField("top_k") else -1
         ranked, order = _ranked(by_class, limit if limit >= 0 else len(corners))

@@ -250,6 +250,19 @@ def test_a_batch_that_the_net_fixes_stays_fixed():
     assert export.sizes == {"x": [2, 6], "y": [3, 4]}
 
 
+def test_an_image_stays_fixed_where_more_pixels_would_make_more_items():
+    rows = layer("Reshape", "x -> rows", f"reshape_param {{ {dims((-1, 6))} }}")
+    export = Export(inputs(x=(2, 6, 1, 1)) + rows + linear("rows -> y", 2))
+    assert export.sizes == {"x": ["batch", 6, 1, 1], "y": ["batch", 2]}
+
+
+def test_weights_are_stored_once_however_often_they_are_used():
+    shared = 'recurrent_param { num_output: 6 } param { } param { } param { name: "hidden" }'
+    both = layer("LSTM", "x cont -> y", shared) + layer("LSTM", "x cont -> z", shared)
+    graph = Export(inputs(x=(2, 1, 6), cont=(2, 1)) + both).graph
+    assert [tensor.dims for tensor in graph.initializer].count([24, 6]) == 1
+
+
 @st.composite
 def windows(draw):
     kernels = draw(st.tuples(st.integers(1, 4), st.integers(1, 4)))

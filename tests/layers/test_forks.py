@@ -124,10 +124,13 @@ def test_options_that_opencv_lacks():
     )
 
 
-def test_no_detections_give_a_row_of_minus_ones():
+@pytest.mark.parametrize(
+    "options", ["confidence_threshold: 0.5", "keep_top_k: 0", "nms_param { top_k: 0 }"]
+)
+def test_no_detections_give_a_row_of_minus_ones(options):
     net = module(
         "DetectionOutput",
-        "detection_output_param { num_classes: 2 confidence_threshold: 0.5 }",
+        f"detection_output_param {{ num_classes: 2 {options} }}",
         (2, 4),
         (2, 2),
         (1, 2, 4),

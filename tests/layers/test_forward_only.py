@@ -62,6 +62,12 @@ def test_round_mode_floor_is_torchs_default(method):
     torch.testing.assert_close(net(x), reference(3, 2, 1)(x))
 
 
+def test_a_sequence_that_does_not_fit_the_weights_is_named():
+    net = module("LSTM", "recurrent_param { num_output: 2 }", (3, 2, 4), (3, 2))
+    with pytest.raises(CaffeError, match="is 3 x 2 x 5, but its weights take 4 values"):
+        net(torch.zeros(3, 2, 5), torch.zeros(3, 2))
+
+
 def test_softmax_loss_gives_probabilities_as_a_second_top():
     Path("net.prototxt").write_text(
         layer_net("SoftmaxWithLoss", "", (5, 4), (5,), tops="loss p")[0]
