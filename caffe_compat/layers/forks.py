@@ -38,7 +38,7 @@ class Axpy(Layer):
     bottoms = (3, 3)
 
     def forward(self, a: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        if x.shape != y.shape or a.shape[:2] != x.shape[:2] or set(a.shape[2:]) - {1}:
+        if x.ndim < 2 or x.shape != y.shape or a.shape[:2] != x.shape[:2] or set(a.shape[2:]) - {1}:
             shapes = ", ".join(describe(each.shape) for each in (a, x, y))
             raise self.error(f"its bottoms are {shapes}, not N x C and two of one shape")
         return torch.addcmul(y, a.reshape(*x.shape[:2], *[1] * (x.ndim - 2)), x)
@@ -81,8 +81,11 @@ class Interp(Layer):
             min(options.shrink_factor, options.zoom_factor) >= 1
             and max(options.pad_beg, options.pad_end) <= 0
         )
-        if x.ndim != 4 or not valid or not (factored or sized or reference):
-            cause = "it needs four axes, no positive pad, and a size, factors or a second bottom"
+        if any(each.ndim != 4 for each in (x, *reference)):
+            shapes = " and ".join(describe(each.shape) for each in (x, *reference))
+            raise self.error(f"its bottoms must have four axes, not be {shapes}")
+        if not valid or not (factored or sized or reference):
+            cause = "it needs no positive pad, and a size, factors or a second bottom"
             raise self.error(cause, "interp_param")
         if options.pad_beg or options.pad_end:
             x = F.pad(x, (options.pad_beg, options.pad_end) * 2)

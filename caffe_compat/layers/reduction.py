@@ -34,6 +34,8 @@ class ArgMax(Layer):
         if options.HasField("axis"):
             values, indices = self._largest(scores, self.axis(options.axis, x.shape))
             return values if options.out_max_val else indices
+        if not x.ndim:
+            raise self.error("its bottom is a single number, not a batch")
         values, indices = self._largest(scores[..., None].flatten(1), 1)
         top = torch.stack([indices, values] if options.out_max_val else [indices], 1)
         return top[(..., *[None] * (x.ndim - 3))]

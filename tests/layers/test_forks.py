@@ -249,3 +249,18 @@ def test_refusal(kind, options, cause):
 def test_refusal_of_two_bottoms(kind, options, cause):
     with pytest.raises(CaffeError, match=cause):
         module(kind, options, IMAGE, IMAGE)
+
+
+@pytest.mark.parametrize(
+    ("kind", "bottoms", "cause"),
+    [
+        ("Interp", [IMAGE, (3, 1)], "not be 2 x 4 x 5 x 6 and 3 x 1"),
+        ("Axpy", [(), (), ()], "not N x C"),
+        ("ArgMax", [()], "not a batch"),
+        ("Upsample", [IMAGE, (1, 4, 5, 6)], "not 2 x 4 x 5 x 6 and 1 x 4 x 5 x 6"),
+        ("DetectionOutput", [(1, 4), (1, 2), (1, 4)], "not offsets, scores and 1 x 2 x 4n priors"),
+    ],
+)
+def test_bottoms_that_do_not_fit_are_named(kind, bottoms, cause):
+    with pytest.raises(CaffeError, match=cause):
+        module(kind, "", *bottoms)
