@@ -51,16 +51,16 @@ def wire(definition: NetDefinition, state: Message) -> tuple[Wiring, list[str]]:
         *map(layer_faults, included),
     )
     faults = list(islice(found, MAX_FAULTS))
-    wiring = _connect(included)
+    layers = list(_with_splits(included, _count_uses(included)))
     if not faults:  # a name may yet clash with that of an inserted Split's top
-        faults += islice(name_faults(wiring.layers, [], state), 1)
-    return wiring, faults
+        faults += islice(name_faults(layers, [], state), 1)
+    return _connect(layers), faults
 
 
 def _connect(layers: Sequence[LayerDefinition]) -> Wiring:
     """As far as any faults allow. The layers are rewritten as Caffe would store them."""
     wiring, latest, unread = Wiring(), dict[str, int](), set[str]()
-    for layer in _with_splits(layers, _count_uses(layers)):
+    for layer in layers:
         param = layer.param
         bottoms = tuple(latest.get(name, MISSING) for name in param.bottom)
         unread.difference_update(param.bottom)

@@ -52,9 +52,8 @@ class Net:
             weights, phase, level = phase, level, 0
         session.ensure_log()
         files = [weights] if weights else []
-        self._show(
-            Passes(load_net(network_file, files, phase, level, stages or (), session.stream))
-        )
+        state = phase, level, stages or ()
+        self._show(Passes(load_net(network_file, files, *state, session.stream, keeps_tops=True)))
 
     @classmethod
     def _over(cls, passes: Passes) -> "Net":

@@ -97,3 +97,8 @@ def test_rules(phase, level, stages):
 )
 def test_refusal(layers, cause):
     both_refuse(X + layers, cause)
+
+
+def test_a_layer_may_work_in_place_on_a_loss_whose_weight_is_not_stated():
+    text = inputs(x=(2, 3), y=(2, 3)) + layer("EuclideanLoss", "x y -> loss")
+    net_matches_caffe(text + layer("Power", "loss -> loss", "power_param { scale: 2 }"))
