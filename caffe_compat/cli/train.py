@@ -71,13 +71,15 @@ def run(args: Namespace) -> None:
         log.info("Starting Optimization")
         with _watched(args, solver):
             solver.solve()
+        solver.ranks.gather(None)  # the others go on handling signals until rank 0 is done
     log.info("Optimization Done.")
 
 
 def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Ranks"]:
     from ..engine.devices import requested_gpus
     from ..engine.ranks.group import ALONE
-    from ..engine.ranks.launch import joined, launched
+    from ..engine.ranks.launch import launched
+    from ..engine.ranks.member import joined
 
     count = args.ranks or (len(requested_gpus(args.gpu)) if args.gpu else None)
     if place:

@@ -5,11 +5,12 @@ import signal
 import socket
 import time
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from caffe_compat.engine import devices
 from caffe_compat.engine.ranks import gradients, pulse
@@ -42,11 +43,18 @@ def plain_net(batch):
     )
 
 
+@cache
+def torchruns_store():
+    """It outlives the ranks, so each run finds in it what the runs before it left."""
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    return dist.TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+
+
 def start(flags="", count=2, prepare=None, own_flags=()):
     """Ranks as torchrun starts them. `own_flags` are by rank."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(torchruns_store().port)}
+    meeting["TORCHELASTIC_USE_AGENT_STORE"] = "True"
     meeting["GLOO_SOCKET_IFNAME"] = socket.if_indextoname(1)
     return [
         Started(

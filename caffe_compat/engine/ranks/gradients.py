@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import cast
 
 import torch.distributed as dist
 from torch import Tensor
@@ -32,7 +32,7 @@ class GradientSum:
     def __init__(self, net: Net, arena: Arena, engine: Engine, overlap: bool = True) -> None:
         self.count, self._side, self._overlap = dist.get_world_size(), engine.side, overlap
         backend = "nccl" if engine.on_gpu else "gloo"
-        self._group: Any = dist.new_group(backend=backend, timeout=UNLIMITED)
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend=backend, timeout=UNLIMITED))
         # NCCL connects on first use, which had better not be inside a backward pass.
         dist.all_reduce(arena.gradients.new_zeros(1), group=self._group)
         learned = [each.blob for each in net.learnables if each.blob.requires_grad]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -57,7 +57,7 @@ class Joined(Ranks):
 
     def __init__(self, pulse: Pulse) -> None:
         self.rank, self.count, self._pulse = dist.get_rank(), dist.get_world_size(), pulse
-        self._group: Any = dist.new_group(backend="gloo", timeout=UNLIMITED)
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=UNLIMITED))
 
     def check(self) -> None:
         if self._pulse.fault:

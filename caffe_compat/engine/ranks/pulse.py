@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from datetime import timedelta
-from typing import Any
+from typing import cast
 
 import torch.distributed as dist
 
@@ -24,7 +24,7 @@ class Pulse:
     def __init__(self) -> None:
         self.fault = ""  # why the run cannot go on
         self.failed: int | None = None  # the rank that reported it, if one lived to
-        self._group: Any = dist.new_group(backend="gloo", timeout=SILENCE)
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=SILENCE))
         self._outcome: str | None = None
         self._ending, self._ended, self._left = (threading.Event() for _ in range(3))
         self._thread = threading.Thread(target=self._watch, daemon=True)
