@@ -11,12 +11,12 @@ from onnxscript import ir, optimizer
 from torch import Tensor, nn
 from torch.fx import config as fx_config
 
-from ..errors import CaffeError
-from ..graph.net import Net
-from ..layers.base import MAX_BLOB_SIZE, as_tuple
-from .onnx_operators import Step
-from .onnx_sizes import Sizes, free_sizes, mentions_sizes
-from .onnx_translations import OPSET, TRANSLATIONS
+from ...errors import CaffeError
+from ...graph.net import Net
+from ...layers.base import MAX_BLOB_SIZE, as_tuple
+from .operators import Step
+from .sizes import Sizes, free_sizes, mentions_sizes
+from .translations import OPSET, TRANSLATIONS
 
 
 class _Traced(nn.Module):

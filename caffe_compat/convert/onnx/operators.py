@@ -9,16 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..graph.net import Net, Node
-from ..layers.arithmetic import Scale
-from ..layers.base import Layer
-from ..layers.detection import DetectionOutput, ROIPooling
-from ..layers.forks import ShuffleChannel
-from ..layers.inner_product import InnerProduct
-from ..layers.normalization import LRN, BatchNorm
-from ..layers.pooling import Pooling
-from ..layers.shaping import Flatten
-from ..proto.schema import enum_name
+from ...graph.net import Net, Node
+from ...layers.arithmetic import Scale
+from ...layers.base import Layer
+from ...layers.detection import DetectionOutput, ROIPooling
+from ...layers.forks import ShuffleChannel
+from ...layers.inner_product import InnerProduct
+from ...layers.normalization import LRN, BatchNorm
+from ...layers.pooling import Pooling
+from ...layers.shaping import Flatten
+from ...proto.schema import enum_name
 
 Step = tuple[Layer, Node]
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxscript import ir
 
-from ..graph.net import Net
-from ..proto.binary import describe
-from .onnx_operators import Step
-from .onnx_sizes import Sizes
-from .onnx_trace import tensors_of
+from ...graph.net import Net
+from ...proto.binary import describe
+from .operators import Step
+from .sizes import Sizes
+from .trace import tensors_of
 
 
 def tidy(model: ir.Model, net: Net, steps: Sequence[Step], sizes: Sizes) -> None:

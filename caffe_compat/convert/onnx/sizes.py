@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-from ..graph.net import Net
-from ..layers.arithmetic import Broadcasting, Eltwise
-from ..layers.base import MAX_BLOB_SIZE
-from ..layers.convolution import Convolution
-from ..layers.custom import Custom
-from ..layers.detection import DetectionOutput, PriorBox
-from ..layers.forks import Permute
-from ..layers.indexing import Filter
-from ..layers.inner_product import InnerProduct
-from ..layers.neuron import Neuron
-from ..layers.normalization import Softmax
-from ..layers.pooling import Pooler
-from ..layers.recurrent import Recurrent
-from ..layers.shaping import Concat, Split
-from ..proto.binary import Shape
-from .onnx_operators import Step
+from ...graph.net import Net
+from ...layers.arithmetic import Broadcasting, Eltwise
+from ...layers.base import MAX_BLOB_SIZE
+from ...layers.convolution import Convolution
+from ...layers.custom import Custom
+from ...layers.detection import DetectionOutput, PriorBox
+from ...layers.forks import Permute
+from ...layers.indexing import Filter
+from ...layers.inner_product import InnerProduct
+from ...layers.neuron import Neuron
+from ...layers.normalization import Softmax
+from ...layers.pooling import Pooler
+from ...layers.recurrent import Recurrent
+from ...layers.shaping import Concat, Split
+from ...proto.binary import Shape
+from .operators import Step
 
 Axis = tuple[int, int]  # a value, and one of its axes
 _STRIDE = 256  # a multiple of any usual net's total stride, so that its branches still line up

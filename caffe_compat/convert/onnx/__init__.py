@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..errors import import_extra
-from ..graph.net import Net
-from ..layers.base import Layer
-from ..layers.custom import Custom
-from ..layers.neuron import Dropout
-from ..layers.pooling import Pooler
-from ..layers.recurrent import Recurrent
-from ..layers.sources import DummyData
-from .onnx_operators import onnx_steps
-from .verify import Run
+from ...errors import import_extra
+from ...graph.net import Net
+from ...layers.base import Layer
+from ...layers.custom import Custom
+from ...layers.neuron import Dropout
+from ...layers.pooling import Pooler
+from ...layers.recurrent import Recurrent
+from ...layers.sources import DummyData
+from .operators import onnx_steps
+from ..verify import Run
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on a message, less room for the graph
 
@@ -40,8 +40,8 @@ def write_onnx(net: Net, path: Path) -> Run:
     """Write a net that Input layers feed, and return a way to run the file in ONNX Runtime."""
     import_extra("onnxruntime", "onnx")
     ir = import_extra("onnxscript", "onnx").ir
-    from .onnx_graph import tidy
-    from .onnx_trace import trace
+    from .graph import tidy
+    from .trace import trace
 
     _check(net)
     with torch.no_grad():
