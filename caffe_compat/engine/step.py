@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .arena import Arena
+from .cpu.sgd import FusedSgd, suits_sgd
 from .ranks.gradients import GradientSum
 from .runner import Pass, Runner
 from .streams import Replayed
 from .update import Update, apply_update
+
+if TYPE_CHECKING:
+    from .kernels.update import FusedUpdate
 
 MAX_UNREAD_STEPS = 1000
 
@@ -76,18 +81,25 @@ class TrainStep:
         self._norms = Tape(self.max_unread, device)
         self._rate, self._rate_on_host = torch.zeros((), device=device), 0.0
         self._one = torch.ones((), device=device)
-        self._apply: Apply = partial(apply_update, update, arena, self._rate)
-        if engine.kernels:
-            from .kernels.update import FusedUpdate
-
-            self._apply = fused = FusedUpdate(update, arena, self._rate)
-            if iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks:
-                # No blob's update depends on another's gradient, so none need wait for the end.
-                arena.consumer = fused.update_blob
+        fused = self._fused_update()
+        self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
+        if fused and iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks:
+            # No blob's update depends on another's gradient, so none need wait for the end.
+            arena.consumer = fused.update_blob
         capturable = runner.capturable and not across_ranks
         self.whole = Replayed(self._pass_and_update, capturable)
         self._pass_alone = Replayed(self._pass, capturable)
         self._update_alone = Replayed(self._update, capturable)
+
+    def _fused_update(self) -> "FusedUpdate | FusedSgd | None":
+        engine, common = self.runner.engine, (self.update, self.arena, self._rate)
+        if engine.kernels:
+            from .kernels.update import FusedUpdate
+
+            return FusedUpdate(*common)
+        if engine.tuned and not engine.on_gpu and not self.loss_scale and suits_sgd(self.update):
+            return FusedSgd(*common, self.runner.net.learnables)
+        return None
 
     def __call__(self, rate: float) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite."""

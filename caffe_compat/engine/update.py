@@ -21,6 +21,7 @@ class Update:
     weight_decay: float
     l1: bool
     keep_steps: bool  # leave each step in the gradients, as Caffe does, instead of zeros
+    is_sgd: bool
 
 
 @torch.no_grad()

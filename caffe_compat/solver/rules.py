@@ -93,6 +93,7 @@ def make_update(solver: SolverDefinition) -> Update:
         weight_decay=param.weight_decay,
         l1=param.regularization_type == "L1",
         keep_steps=param.snapshot_diff,
+        is_sgd=rule is sgd,
     )
 
 
