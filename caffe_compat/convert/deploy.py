@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..errors import CaffeError, printable
-from ..graph.outline import InputShapes, Outline
+from ..errors import printable
+from ..graph.outline import InputShapes
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import TRAIN, LayerParameter, Message
+from .input_shapes import input_shapes
 from .model import Model, is_data_layer
 from .prune import is_score, predicting
 from .recover import forget_global_stats
@@ -27,13 +28,9 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
     inputs = [top for layer in sources for top in layer.param.top if top in needed]
     if not inputs:
         raise model.definition.origin.error("no layer of this net computes anything from an input")
-    given = {name or inputs[0]: shape for name, shape in given.items()}
-    for layer in sources:
-        _read_one_item(layer.param, inputs)
-        if _is_shapeless(layer.param) and (unknown := set(layer.param.top) - set(given)):
-            raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
-    outline = _outline(model.with_layers(kept), given, notes, may_guess)
-    shapes = _input_shapes(outline, inputs)
+    shapes = input_shapes(
+        model.with_layers(kept), inputs, given, model.layers(TRAIN), notes, may_guess
+    )
     for layer in sources:
         notes += _preprocessing(layer.param)
         _make_input(layer.param, {top: shapes[top] for top in layer.param.top if top in inputs})
@@ -42,13 +39,17 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
 
 def _stand_in_sources(model: Model, layers: Sequence[LayerDefinition]) -> list[LayerDefinition]:
     """Training's data layers or, if the file was published without any, one for its open ends."""
+    if sources := [layer for layer in model.layers(TRAIN) if not layer.param.bottom]:
+        return sources
+    for layer in model.definition.layers:
+        if not layer.param.bottom:
+            raise layer.error("its rules leave the net with no input; choose with -stage or -level")
     made, open_ends = set[str](), dict[str, None]()
     for layer in layers:
         open_ends |= dict.fromkeys(name for name in layer.param.bottom if name not in made)
         made.update(layer.param.top)
     unknown = LayerParameter(name="input", type="Input", top=open_ends)
-    sources = [layer for layer in model.layers(TRAIN) if not layer.param.bottom]
-    return sources or [LayerDefinition(unknown, model.definition.origin)]
+    return [LayerDefinition(unknown, model.definition.origin)]
 
 
 def _check_namesakes(
@@ -74,43 +75,6 @@ def _use_stored_statistics(layers: Sequence[LayerDefinition], notes: list[str]) 
         forget_global_stats(param)
     if batchwise:
         notes.append(f"Removed use_global_stats: false from {len(batchwise)} BatchNorm layer(s)")
-
-
-def _read_one_item(param: Message, inputs: Sequence[str]) -> None:
-    for field, options in param.ListFields():
-        if field.name.endswith("data_param") and hasattr(options, "batch_size"):
-            options.batch_size = 1
-    if param.type == "HDF5Data" or _is_shapeless(param):  # its tops are independent
-        param.top[:] = [top for top in param.top if top in inputs]
-
-
-def _outline(model: Model, given: InputShapes, notes: list[str], may_guess: bool) -> Outline:
-    outlines = model.outlines(given=given)
-    best = next(outlines)
-    data = [layer for layer in model.definition.layers if is_data_layer(layer.param)]
-    unsized = [
-        x for x in data if not x.param.transform_param.crop_size and x.param.top[0] not in given
-    ]
-    if best.guessed and unsized and not may_guess and (not model.weights or next(outlines, None)):
-        top = unsized[0].param.top[0]
-        raise _ask_for_shape(unsized[0], top, _input_shapes(best, [top])[top])
-    if best.guessed or not given:
-        notes += best.assumptions
-    return best
-
-
-def _is_shapeless(param: Message) -> bool:
-    return param.type == "Input" and not param.input_param.shape
-
-
-def _ask_for_shape(layer: LayerDefinition, top: str, example: Shape) -> CaffeError:
-    flag = f"--input-shape {printable(top)}={','.join(map(str, example))}"
-    return layer.error(f"there is no data here to show its shape; give that, as in {flag}")
-
-
-def _input_shapes(net: Outline, names: Sequence[str]) -> dict[str, Shape]:
-    tops = (value for node in net.nodes if not node.bottoms for value in node.tops)
-    return {net.wiring.names[v]: net.shapes[v] for v in tops if net.wiring.names[v] in names}
 
 
 def _make_input(param: Message, shapes: dict[str, Shape]) -> None:

@@ -2,15 +2,15 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from ..errors import CaffeError
 from ..files import StrPath
 from ..proto.definitions import SolverDefinition, comma_separated, read_definition
 from ..proto.text import write_text
 from .formats import Kind, source_kind, target_kind
+from .job import Job
 from .staging import Output
 
 
@@ -19,31 +19,6 @@ class Conversion:
     files: list[Path]  # the target, and any written beside it
     difference: float | None  # as a share of the largest value; None if nothing was run
     notes: list[str]  # what was dropped or assumed
-
-
-@dataclass(frozen=True)
-class Options:
-    deploy: bool = False
-    fold_batchnorm: bool = False
-    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    level: int = 0
-    stages: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Job:
-    source: str
-    weights: StrPath | None
-    options: Options
-    output: Output
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def is_plain(self) -> bool:
-        return not self.weights and self.options == Options()
-
-    def refuse(self, cause: str) -> CaffeError:
-        return CaffeError(f"cannot convert {self.source} to {self.output.target}: {cause}")
 
 
 def convert(
@@ -63,16 +38,16 @@ def convert(
     source, this raises CaffeError and writes nothing.
     """
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
-    options = Options(deploy, fold_batchnorm, shapes, level, tuple(stages))
-    job = Job(str(source), weights, options, Output(Path(target)))
-    kind = target_kind(job.output.target)
+    output = Output(Path(target))
+    job = Job(str(source), output, weights, deploy, fold_batchnorm, shapes, level, stages)
+    kind = target_kind(output.target)
     kinds = source_kind(job.source, kind), kind
-    job.output.spare(*filter(None, (source, weights)))
-    with job.output.staged() as path:
+    output.spare(*filter(None, (source, weights)))
+    with output.staged() as path:
         difference = _route(job, *kinds, path)
-        if path.suffix == ".py":  # users' layers are inputs too
-            job.output.spare(*_imported_files())
-    return Conversion(job.output.files, difference, job.notes)
+        if path.suffix.lower() == ".py":  # users' layers are inputs too
+            output.spare(*_imported_files())
+    return Conversion(output.files, difference, job.notes)
 
 
 def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
@@ -95,14 +70,9 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
         write_text(path, definition.param)
         return None
     if isinstance(definition, SolverDefinition):
-        if path.suffix.lower() != ".py" or job.options != Options():
-            raise job.refuse(
-                "a solver becomes text, or a .py script with optional -weights; "
-                "for anything else, convert its net"
-            )
-        from .torch_source import write_training_script
+        from .solvers import convert_solver
 
-        return write_training_script(definition, [job.weights] if job.weights else [], path)
+        return convert_solver(job, definition, path)
     from .models import convert_model
 
     return convert_model(job, definition, path)

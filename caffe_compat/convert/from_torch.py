@@ -28,7 +28,7 @@ _LARGEST_INLINE = 1024
 class CaffeModel:
     param: Message  # a NetParameter whose layers hold their blobs
     outputs: list[str]  # the blob of each tensor that the module returns, in order
-    difference: float  # the largest found between these and the module's
+    difference: float  # the largest between these and the module's, as a share of a blob's largest
 
     @property
     def definition(self) -> Message:
@@ -104,7 +104,8 @@ def _difference(ours: Tensor, theirs: Tensor, what: str) -> float:
         raise CaffeError(f"{what} has another shape in the converted net")
     # A random input may lie outside what the module can take the root or logarithm of.
     defined = theirs.isfinite()
-    difference = (ours - theirs).where(defined, 0).abs().max().item()
-    if not difference <= TOLERANCE * theirs.where(defined, 0).abs().max():
-        raise CaffeError(f"{what} differs by {difference:g} in the converted net")
+    error, largest = (x.where(defined, 0).abs().max().item() for x in (ours - theirs, theirs))
+    difference = error / (largest or 1)
+    if not difference <= TOLERANCE:
+        raise CaffeError(f"{what} differs by {difference:g} of its largest value once converted")
     return difference

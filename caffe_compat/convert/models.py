@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..errors import CaffeError
 from ..glog import log
 from ..graph.net import Net
 from ..graph.weights import net_weights
+from ..layers.normalization import BatchNorm
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
 from ..proto.text import write_text
@@ -19,27 +19,23 @@ from ..proto.weights import read_weights
 from .deploy import deploy
 from .fold import fold_batchnorm
 from .formats import TORCHVISION, Kind, target_kind
+from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
 from .samples import scramble
 from .verify import Run, blobs_of, trials, verify
 from .weights import save_weights
 
-if TYPE_CHECKING:
-    from .dispatch import Job
 
-_BATCHES = (1, 3)
-
-
-def convert_model(job: "Job", definition: NetDefinition | None, path: Path) -> float | None:
+def convert_model(job: Job, definition: NetDefinition | None, path: Path) -> float | None:
     """`definition` is the source's, if that is text."""
     with _quiet():
         source, model, earlier = _read(job, definition)
-        options, kind = job.options, target_kind(path)
-        if options.deploy or options.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
-            source = model = deploy(model, options.input_shapes, job.notes)
+        kind = target_kind(path)
+        if job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
+            source = model = deploy(model, job.input_shapes, job.notes)
         drop_unknown_fields(model, job.notes)
-        if options.fold_batchnorm:
+        if job.fold_batchnorm:
             _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
         write = _export if kind is Kind.EXPORT else _write
@@ -47,18 +43,15 @@ def convert_model(job: "Job", definition: NetDefinition | None, path: Path) -> f
         return difference if difference is None else max(difference, earlier)
 
 
-def _read(job: "Job", definition: NetDefinition | None) -> tuple[Model, Model, float]:
+def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, float]:
     """The model as the source has it, the same as we would write it, and their difference."""
     if job.source.startswith(TORCHVISION):
         from .torchvision import torchvision_model
 
-        model, difference = torchvision_model(job.source, job.weights, job.notes)
+        model, difference = torchvision_model(job)
         return model, model, difference
     if definition:
-        for stage in job.options.stages:
-            definition.param.state.stage.append(stage)
-        if job.options.level:
-            definition.param.state.level = job.options.level
+        job.choose_rules(definition.param.state)
         model = Model(definition, read_weights(job.weights) if job.weights else None)
         return model, model, 0
     source = stored_model(read_weights(job.source))
@@ -72,23 +65,26 @@ def _reads_data(model: Model) -> bool:
     return any(map(is_data_layer, layers)) or not any(x.type == "Input" for x in layers)
 
 
-def _require_weights(job: "Job", model: Model) -> None:
+def _require_weights(job: Job, model: Model) -> None:
     if not model.weights and not any(layer.param.blobs for layer in model.definition.layers):
         raise job.refuse("that needs the net's weights; give them with -weights")
 
 
-def _export(job: "Job", source: Model, model: Model, path: Path) -> float:
+def _export(job: Job, source: Model, model: Model, path: Path) -> float:
     net = model.net()
     if not model.weights and net.learnables:
         job.notes.append("Without -weights, the weights are those that the net's fillers make")
     run = _exported(net, path)
-    found = trials(net if model is source else source.net(), _BATCHES)
+    # torch's BatchNorm refuses to take the statistics of one value.
+    batchwise = any(isinstance(x, BatchNorm) and not x.use_global_stats for x in net.sequence)
+    batches = (4, 3) if batchwise else (1, 3)
+    found = trials(net if model is source else source.net(), batches)
     difference = verify(found, run, path)
     if not all(trial.is_telling for trial in found) and net.learnables:
         scramble(net)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             run = _exported(net, Path(scratch, path.name))
-            difference = max(difference, verify(trials(net, _BATCHES), run, path))
+            difference = max(difference, verify(trials(net, batches), run, path))
     return difference
 
 
@@ -102,10 +98,10 @@ def _exported(net: Net, path: Path) -> Run:
     return write_torch_source(net, path)
 
 
-def _write(job: "Job", source: Model, model: Model, path: Path) -> float | None:
+def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
     """As a net or as weights; as both, if neither existed before."""
     is_text = target_kind(path) is Kind.TEXT
-    if model.weights and (job.options.fold_batchnorm or job.source.startswith(TORCHVISION)):
+    if model.weights and (job.fold_batchnorm or job.source.startswith(TORCHVISION)):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))
@@ -117,7 +113,7 @@ def _write(job: "Job", source: Model, model: Model, path: Path) -> float | None:
     return save_weights(path, net_weights(model.net(TRAIN if trains else TEST), values), job.notes)
 
 
-def _write_net(job: "Job", source: Model, model: Model, path: Path) -> float | None:
+def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | None:
     write_text(path, model.definition.param)
     written = read_net(path)
     # What the net names is found beside its source, not where it is staged.

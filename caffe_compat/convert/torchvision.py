@@ -1,5 +1,6 @@
 """torchvision's classifiers, with weights from a state dict. Nothing is downloaded."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -18,28 +19,39 @@ from ..proto.schema import NetParameter
 from ..proto.stored import Weights
 from .formats import TORCHVISION
 from .from_torch import from_torch
+from .job import Job
 from .model import Model
 
 
-def torchvision_model(source: str, path: StrPath | None, notes: list[str]) -> tuple[Model, float]:
+def torchvision_model(job: Job) -> tuple[Model, float]:
     """The model, and its difference from PyTorch's."""
-    name, known = source.removeprefix(TORCHVISION).lower(), models.list_models(models)
-    if name not in known:
+    source, path = job.source, job.weights
+    name, _, setting = source.removeprefix(TORCHVISION).lower().partition(":")
+    if name not in (known := models.list_models(models)):
         raise CaffeError(f"{source}: torchvision has no such classifier{suggestion(name, known)}")
     published = models.get_model_weights(name).DEFAULT
-    state = _read_state(path) if path else {}
+    state, options = read_state(path) if path else {}, dict[str, Any]()
+    if heads := sorted(key for key in state if re.fullmatch(r"(fc|classifier)(\.\d)?\.bias", key)):
+        options["num_classes"] = state[heads[-1]].numel()
+    if name in ("googlenet", "inception_v3"):
+        options["aux_logits"] = any(key.lower().startswith("aux") for key in state)
+        options["init_weights"] = False
+        options["transform_input"] = _transforms_input(name, setting, path, published.url)
+    elif setting:
+        raise CaffeError(f"{source}: {name} takes no settings")
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        module = models.get_model(name, **_options(name, state, path, published.url))
+        module = models.get_model(name, **options)
         side = published.transforms().crop_size[0]
-        example = torch.randn(1, 3, side, side)
+        # The net may be tied to the size at which it is traced.
+        shape = next(iter(job.input_shapes.values()), (3, side, side))
+        example = torch.randn(1, *shape[-3:])
     if path:
-        _load(module, state, path, name)
+        load_state(module, state, path, name)
     else:
-        notes.append(f"Without -weights, the weights are random. torchvision's: {published.url}")
-    if hasattr(module, "transform_input"):
-        name_rule = f"it is True for weights named {Path(published.url).name}"
-        notes.append(f"Built with transform_input={module.transform_input}; {name_rule}")
+        job.notes.append(
+            f"Without -weights, the weights are random. torchvision's: {published.url}"
+        )
     converted = from_torch(module, example)
     layers = (
         (layer, [StoredBlob.of(blob_to_array(blob, source)) for blob in layer.blobs])
@@ -50,7 +62,26 @@ def torchvision_model(source: str, path: StrPath | None, notes: list[str]) -> tu
     return Model(definition, weights), converted.difference
 
 
-def _read_state(path: StrPath) -> dict[str, Tensor]:
+def _transforms_input(name: str, setting: str, path: StrPath | None, url: str) -> bool:
+    """It changes the outputs, and a state dict does not record it."""
+    if setting in ("transform_input=true", "transform_input=false"):
+        return setting.endswith("true")
+    if not setting and (not path or _is_published(path, url)):
+        return bool(path)
+    raise CaffeError(
+        f"say how the model was built: {TORCHVISION}{name}:transform_input=True if it started "
+        f"from torchvision's weights, or {TORCHVISION}{name}:transform_input=False if from scratch"
+    )
+
+
+def _is_published(path: StrPath, url: str) -> bool:
+    """torchvision ends a file's name with the start of its SHA-256."""
+    with Path(path).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return digest.startswith(Path(url).stem.rpartition("-")[2])
+
+
+def read_state(path: StrPath) -> dict[str, Tensor]:
     check_start(path)
     arrays, _ = READERS.get(Path(path).suffix.lower(), read_pt)(path)
     # DataParallel adds a prefix, and the published DenseNets say "norm.1" for today's "norm1".
@@ -62,21 +93,7 @@ def _read_state(path: StrPath) -> dict[str, Tensor]:
     }
 
 
-def _options(name: str, state: dict[str, Tensor], path: StrPath | None, url: str) -> dict[str, Any]:
-    """How the model was built that these weights came from."""
-    options: dict[str, Any] = {}
-    heads = sorted(key for key in state if re.fullmatch(r"(fc|classifier)(\.\d)?\.bias", key))
-    if heads:
-        options["num_classes"] = state[heads[-1]].numel()
-    if name in ("googlenet", "inception_v3"):
-        options["aux_logits"] = any(key.lower().startswith("aux") for key in state)
-        options["init_weights"] = False
-        # As torchvision does for the weights that it publishes.
-        options["transform_input"] = Path(path or "").name == Path(url).name
-    return options
-
-
-def _load(module: nn.Module, state: dict[str, Tensor], path: StrPath, name: str) -> None:
+def load_state(module: nn.Module, state: dict[str, Tensor], path: StrPath, name: str) -> None:
     ours, theirs = (
         {key: describe(each[key].shape) for key in each if not key.endswith("num_batches_tracked")}
         for each in (module.state_dict(), state)

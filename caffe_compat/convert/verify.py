@@ -10,6 +10,7 @@ import torch
 from ..errors import CaffeError, printable
 from ..files import StrPath
 from ..graph.net import Net
+from ..layers.normalization import BatchNorm
 from ..proto.binary import describe
 from .samples import DRAWS, Arrays, Draw, sample
 
@@ -70,6 +71,10 @@ def blobs_of(net: Net, inputs: Arrays) -> Arrays:
 
 @torch.no_grad()
 def _values(net: Net, inputs: Arrays) -> dict[int, np.ndarray]:
+    # Two nets would draw other numbers, so Dropout and stochastic pooling act as in TEST.
+    for layer in net.sequence:
+        layer.training &= isinstance(layer, BatchNorm)
+    net.noise.stream.reseed(0)
     values = {value: torch.from_numpy(inputs[name].copy()) for name, value in net.inputs.items()}
     net.observer = values.__setitem__
     try:

@@ -204,7 +204,7 @@ def test_torchvision_models_convert(name):
     module = pytest.importorskip("torchvision.models").get_model(name).eval()
     x = noise((1, 3, 64, 64))
     model = from_torch(module, x)
-    assert model.difference <= 1e-4 * module(x).abs().max()
+    assert model.difference <= 1e-4
     assert {x.type for x in model.param.layer}.isdisjoint({"Clip", "ReLU6", "Swish"})
 
 

@@ -22,12 +22,14 @@ from .. import judge
 from ..compare import seeded
 from ..nets import (
     FILLED,
+    GAUSSIAN,
     SHARED,
     SMALL_NET,
     assert_close,
     chain,
     conv,
     data,
+    dims,
     inputs,
     layer,
     linear,
@@ -157,6 +159,36 @@ def test_the_input_shape_comes_from_the_data_the_crop_the_weights_or_the_flag():
     assert shapes("out.prototxt") == [(1, 3, 8, 9)]
 
 
+def test_the_crop_of_training_gives_the_size_of_absent_test_data():
+    train = data("crop_size: 7", extra="include { phase: TRAIN }")
+    test = data(extra="include { phase: TEST }")
+    deployed(train + test + linear("data -> b", 4) + layer("HingeLoss", "b label -> loss"))
+    assert shapes("out.prototxt") == [(1, 3, 7, 7)]
+
+
+@pytest.mark.parametrize(("sizes", "batch"), [((0, -1), 1), ((6, 216), 6), ((6, -1), 6)])
+def test_deploy_keeps_a_batch_size_that_the_net_depends_on(sizes, batch):
+    make_database()
+    rows = layer("Reshape", "data -> a", f"reshape_param {{ {dims(sizes)} }}")
+    deployed(data() + rows + linear("a -> b", 4) + layer("HingeLoss", "b label -> loss"))
+    assert shapes("out.prototxt") == [(batch, 3, 8, 9)]
+
+
+def test_deploy_asks_for_the_stage_that_has_an_input():
+    text = IMAGE.replace("top:", 'include { stage: "use" } top:') + conv("x -> a", 3)
+    with pytest.raises(CaffeError, match=r"prototxt:1: .*choose with -stage"):
+        deployed(text)
+    assert deployed(text, stages=["use"]) == ["Input >x", "Convolution x>a"]
+
+
+def test_a_solver_stands_for_the_net_that_it_tests():
+    squash = layer("TanH", "b -> b", 'include { stage: "test" }')
+    states = 'test_iter: 1 test_interval: 1 test_state { stage: "test" }'
+    Path("solver.prototxt").write_text(f"net_param {{ {BODY + squash} }} {states}")
+    run("convert solver.prototxt out.prototxt --deploy")
+    assert wiring("out.prototxt") == [*KEPT, "TanH b>b"]
+
+
 def test_deploy_refuses_to_shift_weights_between_layers_of_one_name():
     side, main = (linear(f"a -> {top}", 3, name="fc") for top in ("side", "c"))
     trained(BODY + side + softmax_loss("side") + main + softmax_loss("c"))
@@ -215,6 +247,42 @@ def test_a_folded_net_gives_the_same_outputs_in_caffe(case):
     assert len(wiring("out.prototxt")) == 1 + count
     (theirs,) = in_caffe("out.prototxt", "out.caffemodel", x=x).values()
     assert_close(net(torch.from_numpy(x)).detach(), theirs, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("chance", "targets"),
+    [
+        (layer("Dropout", "a -> a", "phase: TRAIN"), ["out.prototxt", "out.py"]),
+        (
+            layer(
+                "Pooling",
+                "a -> b",
+                "phase: TRAIN pooling_param { pool: STOCHASTIC kernel_size: 2 }",
+            ),
+            ["out.prototxt", "out.py"],
+        ),
+        (
+            layer("DummyData", "-> n", f"dummy_data_param {{ {dims([3])} data_filler {GAUSSIAN} }}")
+            + layer("Bias", "a n -> b"),
+            ["out.prototxt"],
+        ),
+    ],
+    ids=["dropout", "pooling", "noise"],
+)
+def test_a_net_that_stays_random_is_verified_and_stays_so(chance, targets):
+    trained(IMAGE + conv("x -> a", 3) + NORM + chain("a", "relu") + chance)
+    for target in targets:
+        assert (
+            convert("net.prototxt", target, "w.caffemodel", fold_batchnorm=True).difference < 1e-5
+        )
+    net, x = to_torch("out.prototxt", "out.caffemodel"), torch.rand(2, 4, 5, 5)
+    assert not torch.equal(net(x), net(x))
+
+
+def test_batch_statistics_are_not_verified_on_one_item():
+    norm = layer("BatchNorm", "a -> a", "batch_norm_param { use_global_stats: false }")
+    trained(IMAGE + linear("x -> a", 3) + norm)
+    assert convert("net.prototxt", "out.py", "w.caffemodel").difference < 1e-5
 
 
 def test_a_zero_factor_folds_as_caffe_runs_it(caplog):
@@ -350,7 +418,7 @@ def test_no_input_is_replaced():
         "net.prototxt folder.json": "a folder",
         "net.prototxt out.onxx": 'did you mean ".onnx"',
         "net.prototxt out.npz": "-weights",
-        "solver.prototxt out.onnx": "convert its net",
+        "solver.prototxt out.json -weights w.caffemodel": "for its net, give --deploy",
         "missing.prototxt out.json": "No such file",
     }.items():
         assert cause in refusal(f"convert {arguments}")
@@ -374,14 +442,3 @@ def test_names_that_are_not_utf8_are_recovered_with_escapes():
     )
     convert("gbk.caffemodel", "out.prototxt")
     assert to_torch("out.prototxt", "gbk.caffemodel").sequence[1].name == r"\xbe\xed"
-
-
-def test_a_torchvision_model_takes_a_state_dict():
-    from torchvision.models import squeezenet1_1
-
-    module, x = squeezenet1_1(num_classes=5).eval(), torch.randn(1, 3, 224, 224)
-    torch.save({f"module.{key}": value for key, value in module.state_dict().items()}, "s.pth")
-    run("convert torchvision:squeezenet1_1 out.prototxt -weights s.pth")
-    assert_close(to_torch("out.prototxt", "out.caffemodel")(x).detach(), module(x).detach(), 1e-4)
-    assert "do not fit" in refusal("convert torchvision:squeezenet1_0 b.prototxt -weights s.pth")
-    assert 'did you mean "resnet18"' in refusal("convert torchvision:resnet_18 b.prototxt")

@@ -20,10 +20,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caffe_compat import TRAIN, CaffeError, to_torch
-from caffe_compat.convert.torch_source import write_training_script
+from caffe_compat.convert import convert
 from caffe_compat.convert.torch_source.runtime.data import parse_message
 from caffe_compat.graph.weights import write_model
-from caffe_compat.proto.definitions import read_solver
 from caffe_compat.proto.schema import Datum
 from caffe_compat.shipped_files import copy_shipped_files
 
@@ -53,8 +52,8 @@ TESTS = "test_iter: 2 test_interval: 4 test_compute_loss: true"
 LOSS = layer("SoftmaxWithLoss", "score label -> loss")
 
 
-def script(settings="", net=NET, weights=()):
-    write_training_script(read_solver(write_solver(settings, net)), weights, Path("train.py"))
+def script(settings="", net=NET, weights=None):
+    convert(write_solver(settings, net), "train.py", weights)
     return defined_in_a_copy()
 
 
@@ -95,7 +94,7 @@ def script_follows_solver(settings="", net=NET):
     start, settings = "start_iter_2.caffemodel", f"{settings} max_iter: 9 display: 2"
     theirs = logged(run(f"train -solver {write_solver(settings, net)} -weights {start}"))
     run("convert solver.prototxt end.py -weights run_iter_9.caffemodel")
-    ours = solved(script(settings, net, [start])["make_solver"]())
+    ours = solved(script(settings, net, start)["make_solver"]())
     assert_same_numbers(ours, theirs)
     ends = [torch.load(name, weights_only=True) for name in ("run_iter_9.pt", "end.pt")]
     assert_close(*({k: v for k, v in end.items() if "tracked" not in k} for end in ends), 1e-4)
@@ -313,8 +312,19 @@ def test_inputs_take_any_iterable_of_batches():
 
 def test_a_shipped_solver_converts_before_its_data_is_made():
     copy_shipped_files(Path())
-    write_training_script(read_solver("solvers/lenet/mnist.prototxt"), [], Path("train.py"))
+    run("convert solvers/lenet/mnist.prototxt train.py")
     assert runpy.run_path("train.py")["Net"]()(torch.zeros(3, 1, 28, 28)).shape == (3, 10)
+
+
+def test_a_flag_gives_the_shape_of_absent_data_and_another_the_stage():
+    squash = layer("TanH", "score -> score", 'include { stage: "squashed" }')
+    write_solver(TESTS, data(source="absent") + linear("data -> score", 4) + squash + LOSS)
+    run("convert solver.prototxt train.py --input-shape 2,3,5 -stage squashed")
+    net = runpy.run_path("train.py")["Net"]()
+    assert [str(each) for each in net.children()] == [
+        "Linear(in_features=30, out_features=4, bias=True)",
+        "Tanh()",
+    ]
 
 
 PERMISSIVE = 'param { name: "w" share_mode: PERMISSIVE }'
@@ -328,7 +338,7 @@ PERMISSIVE = 'param { name: "w" share_mode: PERMISSIVE }'
         (
             "",
             data(source="absent") + linear("data -> score", 4),
-            r'net.prototxt:1: .*"absent" was not found, and the sizes',
+            r'net.prototxt:1: .*"absent" was not found, and the sizes .*--input-shape',
         ),
         (
             "",

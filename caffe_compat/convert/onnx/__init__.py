@@ -17,8 +17,8 @@ from ...layers.neuron import Dropout
 from ...layers.pooling import Pooler
 from ...layers.recurrent import Recurrent
 from ...layers.sources import DummyData
-from .operators import onnx_steps
 from ..verify import Run
+from .operators import onnx_steps
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on a message, less room for the graph
 

@@ -8,6 +8,7 @@ import torch
 
 from ...files import StrPath
 from ...graph.net import Net
+from ...graph.outline import InputShapes
 from ...proto.definitions import SolverDefinition
 from ..samples import scramble
 from ..verify import Run
@@ -21,10 +22,7 @@ from .syntax import docstring, escaped
 
 
 def write_torch_source(net: Net, path: Path) -> Run:
-    """Write the source, and its weights as a .pt of the same stem. Returns a way to run them.
-
-    So that the two can be compared, neither that nor `net` is random afterwards.
-    """
+    """Write the source, and its weights as a .pt of the same stem. Returns a way to run them."""
     submodules = Submodules()
     about = docstring(
         f"A net converted from Caffe's {escaped(Path(net.origin.source.name).name)}.\n\n"
@@ -37,14 +35,14 @@ def write_torch_source(net: Net, path: Path) -> Run:
 
 
 def write_training_script(
-    solver: SolverDefinition, weights: Sequence[StrPath], path: Path
+    solver: SolverDefinition, weights: Sequence[StrPath], path: Path, shapes: InputShapes
 ) -> float:
     """Write the script and, unless fillers make them all, the weights that it starts from.
 
     Returns the largest difference between its passes and the nets.
     """
     weights = weights or solver.weights()
-    nets = solver_nets(solver, weights)
+    nets = solver_nets(solver, weights, shapes)
     model = Model(nets)
     inline = any(layer.param.blobs for net in nets.values() for layer in net.sequence)
     with_weights = bool(weights) or inline or model.has_constants

@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 from ...graph.net import Net
-from ...layers.normalization import BatchNorm
 from ..samples import Arrays
 from ..verify import Run, trials, verify
 from .steps import Steps
@@ -15,7 +14,7 @@ _BATCH = 4
 
 
 def forward_run(module: nn.Module, net: Net) -> Run:
-    _turn_off_chance(net, module)
+    _turn_off_chance(module)
 
     @torch.no_grad()
     def run(inputs: Arrays) -> Arrays:
@@ -29,7 +28,7 @@ def forward_run(module: nn.Module, net: Net) -> Run:
 def pass_difference(module: nn.Module, phase: str, net: Net, path: Path) -> float:
     """Between one of a script's passes and its net."""
     net.inputs = {net.wiring.names[value]: value for value in Steps(net, for_solver=True).inputs}
-    _turn_off_chance(net, module)
+    _turn_off_chance(module)
     module.train(phase == "train")
 
     @torch.no_grad()
@@ -40,10 +39,8 @@ def pass_difference(module: nn.Module, phase: str, net: Net, path: Path) -> floa
     return verify(trials(net, [_BATCH]), run, path)
 
 
-def _turn_off_chance(net: Net, module: nn.Module) -> None:
-    """Dropout and stochastic pooling act as in TEST from now on, in both."""
-    for layer in net.sequence:
-        layer.training &= isinstance(layer, BatchNorm)
+def _turn_off_chance(module: nn.Module) -> None:
+    """Dropout and stochastic pooling act as in TEST from now on, as they do in a trial."""
     for each in module.children():
         if not hasattr(each, "running_mean"):
             vars(each.eval())["train"] = lambda mode=True, each=each: each

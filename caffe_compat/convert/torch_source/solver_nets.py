@@ -7,7 +7,7 @@ from ...files import StrPath
 from ...glog import log
 from ...graph.memory import require_memory
 from ...graph.net import Net
-from ...graph.outline import outline
+from ...graph.outline import InputShapes, outline
 from ...graph.weights import load_weights, share_weights
 from ...proto.definitions import SolverDefinition
 from ...proto.weights import read_weights
@@ -15,15 +15,18 @@ from ...solver.nets import check_settings, net_definitions, net_states
 from ...solver.policies import Schedule
 
 
-def solver_nets(solver: SolverDefinition, weights: Sequence[StrPath]) -> dict[str, Net]:
+def solver_nets(
+    solver: SolverDefinition, weights: Sequence[StrPath], shapes: InputShapes
+) -> dict[str, Net]:
     """As `train`, then `test` or `test0`, `test1`, ... The data may be absent if sizes are sure."""
     check_settings(solver)
     Schedule(solver)
     definitions = net_definitions(solver)
-    train, *tests = nets = list(map(outline, definitions, net_states(solver, definitions)))
+    states = net_states(solver, definitions)
+    train, *tests = nets = [outline(*net, shapes) for net in zip(definitions, states, strict=True)]
     for net in nets:
         if any(net.rests_on_guess(layer.name) for layer in net.sequence if layer.blob_specs):
-            cause = "the sizes of the net's weights depend on this data"
+            cause = "the sizes of the net's weights depend on it; give --input-shape C,H,W"
             raise CaffeError(f"{net.assumptions[0].partition(', so ')[0]}, and {cause}")
     for assumption in dict.fromkeys(line for net in nets for line in net.assumptions):
         log.warning(assumption)

@@ -1,0 +1,77 @@
+"""The shapes of the Inputs that take the place of a net's data layers."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..errors import CaffeError, printable
+from ..graph.outline import InputShapes, Outline
+from ..proto.binary import Shape, describe
+from ..proto.definitions import LayerDefinition
+from .model import Model, is_data_layer
+
+
+def input_shapes(
+    model: Model,
+    names: Sequence[str],
+    given: InputShapes,
+    training: Sequence[LayerDefinition],
+    notes: list[str],
+    may_guess: bool,
+) -> dict[str, Shape]:
+    """Of these tops. Where their data is absent, the crop of the `training` layers may tell."""
+    given = {name or names[0]: shape for name, shape in given.items()}
+    for layer in model.definition.layers:
+        param = layer.param
+        is_shapeless = param.type == "Input" and not param.input_param.shape
+        if is_shapeless or param.type == "HDF5Data":  # its tops are independent
+            param.top[:] = [top for top in param.top if top in names]
+        if is_shapeless and (unknown := set(param.top) - set(given)):
+            raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
+    net, *others = _outlines(model, given)
+    tops = (value for node in net.nodes if not node.bottoms for value in node.tops)
+    shapes = {net.wiring.names[value]: net.shapes[value] for value in tops}
+    is_settled = may_guess or not net.guessed or (model.weights and not others)
+    crops = {top: layer.param.transform_param.crop_size for top, layer in _images(training).items()}
+    for top, layer in () if is_settled else _images(model.definition.layers).items():
+        if top in given or layer.param.transform_param.crop_size:
+            continue
+        if not crops.get(top):
+            raise _ask_for_shape(layer, top, shapes[top])
+        given[top] = (*shapes[top][:2], crops[top], crops[top])
+        notes.append(layer.describe(f"taken to be {describe(given[top])}, the crop of training"))
+        return input_shapes(model, names, given, training, notes, may_guess)
+    if net.guessed or not given:
+        notes += net.assumptions
+    return shapes
+
+
+def _images(layers: Sequence[LayerDefinition]) -> dict[str, LayerDefinition]:
+    """The data layers, by their first tops."""
+    return {top: x for x in layers if is_data_layer(x.param) for top in x.param.top[:1]}
+
+
+def _outlines(model: Model, given: InputShapes) -> list[Outline]:
+    """With a batch of 1, unless that is refused or changes the size of a learned blob."""
+    single, stated = model.with_layers(model.definition.layers), []
+    for layer in single.definition.param.layer:
+        for field, options in layer.ListFields():
+            if field.name.endswith("data_param") and hasattr(options, "batch_size"):
+                options.batch_size = 1
+    with suppress(CaffeError):
+        stated = list(model.outlines(given=given))
+    try:
+        found = list(single.outlines(given=given))
+    except CaffeError:
+        if not stated:
+            raise
+        return stated
+    return stated if stated and _learned(stated[0]) != _learned(found[0]) else found
+
+
+def _learned(net: Outline) -> list[Shape]:
+    return [spec.shape for layer in net.sequence for spec in layer.blob_specs]
+
+
+def _ask_for_shape(layer: LayerDefinition, top: str, example: Shape) -> CaffeError:
+    flag = f"--input-shape {printable(top)}={','.join(map(str, example))}"
+    return layer.error(f"there is no data here to show its shape; give that, as in {flag}")

@@ -1,0 +1,37 @@
+"""What one conversion was asked to do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import CaffeError
+from ..files import StrPath
+from ..proto.schema import Message
+from .staging import Output
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str
+    output: Output
+    weights: StrPath | None
+    deploy: bool
+    fold_batchnorm: bool
+    input_shapes: Mapping[str, tuple[int, ...]]
+    level: int
+    stages: Sequence[str]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether only the format is to change."""
+        reshapes = self.deploy or self.fold_batchnorm or self.input_shapes
+        return not (reshapes or self.weights or self.level or self.stages)
+
+    def choose_rules(self, state: Message) -> None:
+        for stage in self.stages:
+            state.stage.append(stage)
+        if self.level:
+            state.level = self.level
+
+    def refuse(self, cause: str) -> CaffeError:
+        return CaffeError(f"cannot convert {self.source} to {self.output.target}: {cause}")
