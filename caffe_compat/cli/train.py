@@ -1,8 +1,6 @@
 """train or finetune a model"""
 
 import logging
-import os
-import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
@@ -127,8 +125,7 @@ def _watched(args: Namespace, solver: "Solver") -> ExitStack:
             from ..views.tensorboard import tensorboard_events
 
             stack.enter_context(tensorboard_events(solver, args.tensorboard))
-        on_terminal = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-        if solver.ranks.is_root and on_terminal and not solver.param.debug_info:
+        if solver.ranks.is_root:
             from ..views.progress import progress_bar
 
             stack.enter_context(progress_bar(solver))

@@ -200,7 +200,7 @@ def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 def widen(x: Tensor) -> Tensor:
     """At least float32, for the sums and exponentials that 16 bits would spoil."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.dtype == torch.float64 else x.float()
 
 
 LAYER_TYPES: dict[str, type[Layer]] = {}

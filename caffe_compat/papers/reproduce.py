@@ -19,6 +19,7 @@ from ..proto.text import override
 from ..shipped_files import users_or_shipped
 from ..solver.nets import net_definitions
 from ..solver.solver import Solver
+from ..views.progress import progress_bar
 from .experiments import Experiment, experiment, experiments
 from .pretrained import write_pretrained
 from .record import Record
@@ -113,9 +114,8 @@ class Run:
                 update(finished=False)
 
         solver.on_test, solver.extra_snapshots = note, self.kept
-        with solver.requests.from_signals(
-            {"SIGINT": "stop", "SIGTERM": "stop", "SIGHUP": "snapshot"}
-        ):
+        effects = {"SIGINT": "stop", "SIGTERM": "stop", "SIGHUP": "snapshot"}
+        with solver.requests.from_signals(effects), progress_bar(solver):
             solver.solve()
             if solver.iter not in record.tests:
                 solver.test_all()

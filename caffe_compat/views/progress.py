@@ -4,6 +4,7 @@ It is drawn by a thread of its own from figures that the solver has anyway, so t
 calls it nor waits for a GPU on its account.
 """
 
+import os
 import sys
 import time
 from collections import deque
@@ -27,7 +28,11 @@ _FRAMES_AVERAGED = 20
 
 @contextmanager
 def progress_bar(solver: Solver) -> Iterator[None]:
-    """It takes the place of the lines of `display`. For use only if stderr is a terminal."""
+    """On a terminal, it takes the place of the lines of `display`."""
+    on_terminal = sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
+    if not on_terminal or solver.param.debug_info:
+        yield
+        return
     console = Console(stderr=True, soft_wrap=True)
     live = Live(
         console=console,

@@ -50,6 +50,17 @@ def test_torch_optim_trains_it_and_eval_switches_phase():
     assert torch.equal(net(x).argmax(1), target)
 
 
+def test_once_exported_it_compiles_as_one_graph():
+    Path("net.prototxt").write_text(
+        inputs(data=(2, 3, 6, 6)) + conv("data -> a", 4) + chain("a", "norm scale relu")
+    )
+    net, x = to_torch("net.prototxt"), torch.randn(2, 3, 6, 6)
+    compiled = torch.compile(
+        torch.export.export(net, (x,)).module(), fullgraph=True, backend="eager"
+    )
+    torch.testing.assert_close(compiled(x), net(x))
+
+
 def test_torchs_seed_governs_the_fillers():
     weights = []
     for seed in 1, 1, 2:

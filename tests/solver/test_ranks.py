@@ -1,6 +1,7 @@
 """Training in several processes, which talk over loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import time
@@ -21,7 +22,19 @@ from caffe_compat.proto.schema import SolverState
 from caffe_compat.solver.solver import Solver
 
 from .. import judge
-from ..nets import assert_close, chain, conv, data, layer, linear, pool, run, stored, write_solver
+from ..nets import (
+    REPOSITORY,
+    assert_close,
+    chain,
+    conv,
+    data,
+    layer,
+    linear,
+    pool,
+    run,
+    stored,
+    write_solver,
+)
 from .processes import Started, wait_until
 
 TRAIN = "train -solver solver.prototxt"
@@ -133,6 +146,16 @@ def test_resuming_equals_never_stopping_and_only_rank_0_needs_the_file():
     finish(start("-snapshot latest", own_flags={1: "--set snapshot_prefix=elsewhere/run"}))
     assert_close(stored("run_iter_10"), unbroken, 0)
     assert not Path("elsewhere").exists()
+
+
+def test_a_stored_snapshot_of_two_ranks_still_resumes():
+    """tests/formats/1/ranks is from the first of these two runs."""
+    write_solver("momentum: 0.9 snapshot: 5 test_iter: 2 test_interval: 5")
+    finish(start("--keep 3"))
+    unbroken = stored("run_iter_10")
+    shutil.copytree(REPOSITORY / "tests/formats/1/ranks", "old")
+    finish(start("--keep 3 -snapshot old/run_iter_5.solverstate"))
+    assert_close(stored("run_iter_10"), unbroken, 1e-4)
 
 
 def test_another_number_of_ranks_goes_on_from_the_same_record():
