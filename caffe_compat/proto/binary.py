@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from ..errors import CaffeError
 from ..files import Chunk, StrPath, diagnose, read_bytes, write_atomically
-from .schema import BlobProto, Message, PackedBlob
+from .schema import BlobProto, Message, PackedBlob, repeats
 from .wire import embed
 
 Shape = tuple[int, ...]
@@ -76,7 +76,7 @@ def parse(root: Message, content: bytes) -> Message:
     pending = [root]
     while pending:
         for field, value in (message := pending.pop()).ListFields():
-            listed = hasattr(value, "extend")
+            listed = repeats(field)
             if field.message_type:
                 pending += value if listed else [value]
             elif field.type == field.TYPE_STRING and listed:

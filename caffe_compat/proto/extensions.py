@@ -4,9 +4,9 @@ import zlib
 from functools import cache
 from typing import Any, get_args, get_origin
 
-from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf import descriptor_pb2
 
-from .schema import FILE, LayerParameter
+from .schema import FILE, LayerParameter, class_of
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _TYPES = {bool: "TYPE_BOOL", int: "TYPE_INT64", float: "TYPE_DOUBLE", str: "TYPE_STRING"}
@@ -28,13 +28,15 @@ def add_layer_options(field: str, types: dict[str, Any]) -> Any:
         name=field,
         number=100_000_000 + zlib.crc32(field.encode()) % 100_000_000,  # the same in every run
         label=_Field.LABEL_OPTIONAL,
+        type=_Field.TYPE_MESSAGE,
         type_name=f".custom.{message.name}",
         extendee=".caffe.LayerParameter",
     )
     FILE.pool.Add(file)
-    message_factory.GetMessageClassesForFiles([field], FILE.pool)
     fields_of.cache_clear()
-    return FILE.pool.FindExtensionByName(f"custom.{field}")
+    extension = FILE.pool.FindExtensionByName(f"custom.{field}")
+    class_of(extension.message_type)
+    return extension
 
 
 @cache

@@ -5,6 +5,7 @@ a descriptor set, which unlike generated code loads on every protobuf release.
 """
 
 import copyreg
+from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
 
@@ -31,8 +32,17 @@ _pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_compiled).file[0])
 FILE = _pool.FindFileByName("caffe.proto")
 
 
+@cache
+def class_of(kind: Any) -> Any:
+    """Before 4.25, protobuf crashes on a message whose class nobody has made and kept."""
+    made = message_factory.GetMessageClass(kind)
+    for nested in kind.nested_types:
+        setattr(made, nested.name, class_of(nested))
+    return made
+
+
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(FILE.message_types_by_name[name])
+    return class_of(FILE.message_types_by_name[name])
 
 
 def enum_name(message: Message, field: str) -> str:
