@@ -16,6 +16,18 @@ Place = tuple[tuple[Any, Block], ...]
 
 _NOUNS = {"NetParameter": "the net", "SolverParameter": "the solver", "LayerParameter": "the layer"}
 _OLD_FORM = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
+# Caffe's word for what other frameworks call otherwise.
+_CAFFES_WORD = {
+    "bias": "bias_term",
+    "epochs": "max_iter",
+    "filters": "num_output",
+    "kernel": "kernel_size",
+    "learning_rate": "base_lr",
+    "lr": "base_lr",
+    "optimizer": "type",
+    "out_channels": "num_output",
+    "padding": "pad",
+}
 
 
 def unknown_field(name: str, place: Place) -> str:
@@ -27,9 +39,12 @@ def unknown_field(name: str, place: Place) -> str:
         return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
     if fork := fork_of(name):
         return cause + fork
+    near = suggestion(_CAFFES_WORD.get(name, name), fields_of(kind))
+    cause += _home(name, place) + near
     if kind.name == "LayerParameter" and name.endswith("_param"):
-        cause += "; if the layer is your own, register it first (--layers FILE)"
-    return cause + _home(name, place) + suggestion(name, fields_of(kind))
+        joint = " If" if near else "; if"
+        cause += f"{joint} the layer is your own, register it first (--layers FILE)"
+    return cause
 
 
 def _home(name: str, place: Place) -> str:

@@ -78,7 +78,15 @@ class Origin:
     def find(self, name: str) -> Path:
         if path := self.locate(name):
             return path
-        raise self.error(not_found(name))
+        raise self.error(not_found(name) + self._likely_place(Path(name)))
+
+    def _likely_place(self, path: Path) -> str:
+        """Published files name their paths from the root of a checkout that they may have left."""
+        folder = Path(self.source.name).parent
+        for root in folder.resolve().parents:
+            if path.name and os.path.exists(root / path):  # noqa: PTH110
+                return f"; it is there if you run from {root}"
+        return suggestion(path.name, (file.name for file in folder.glob("*")))
 
     def _override(self) -> str | None:
         return self.source.overrides.get(self.path[0][0]) if self.path else None

@@ -28,11 +28,6 @@ def read_net_or_solver(path: StrPath) -> tuple[Message, Origin]:
     return _parsed(_source(path), None)
 
 
-def parse_text(text: str, message: Message, name: str) -> Origin:
-    """Fill `message` from text that errors will call `name`."""
-    return _parsed(Source(name, text), message)[1]
-
-
 def write_text(path: StrPath, message: Message) -> None:
     write_atomically(path, [form_of(path).dump(to_plain(message)).encode()])
 

@@ -1,5 +1,6 @@
 """The format of 2013, `layers { layer { ... } }`, rewritten as V1."""
 
+from ..glog import log
 from .origin import Origin
 from .schema import Message, is_repeated
 
@@ -48,7 +49,7 @@ def _upgraded(old: Message, origin: Origin) -> Message:
     name, options = _TYPES.get(kind, (kind.upper(), f"{kind}_param"))
     if name not in type(old).LayerType.keys():  # noqa: SIM118 (no mapping)
         raise origin.at("type").error(f'there is no layer type "{kind}" in the format of 2013')
-    layer.type = name
+    layer.type = type(old).LayerType.Value(name)
     for field, value in old.layer.ListFields():
         key = _RENAMED.get(field.name, field.name.removeprefix("det_"))
         if key in _OF_THE_LAYER:
@@ -58,7 +59,7 @@ def _upgraded(old: Message, origin: Origin) -> Message:
         elif hasattr(getattr(layer, options, None), key):
             _assign(getattr(layer, options), key, value)
         elif key != "type":
-            raise origin.at(field.name).error(f"a {kind} layer has no {field.name}")
+            log.warning(f"{origin.at(field.name)}: a {kind} layer ignores {field.name}")
     return layer
 
 

@@ -13,8 +13,8 @@ from .syntax.tree import Fault, Word
 
 NULLS = ("", "~", "null", "Null", "NULL")
 
-_TRUTH = dict.fromkeys(("true", "True", "t", "1"), True)
-_TRUTH |= dict.fromkeys(("false", "False", "f", "0"), False)
+_TRUTH = dict.fromkeys(("true", "True", "t", 1), True)
+_TRUTH |= dict.fromkeys(("false", "False", "f", 0), False)
 _YAML_TRUTH = _TRUTH | {"yes": True, "on": True, "no": False, "off": False}
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _INTEGER = re.compile(r"[-+]?(?:(0[xX][0-9a-fA-F]{1,30})|(0[0-7]{1,30})|0|[1-9][0-9]{0,30})")
@@ -31,11 +31,10 @@ def value_of(word: Word, field: Any, strict: bool) -> Any:
             raise ValueError("has no value")
         if field.type == field.TYPE_STRING:
             return _string(word, field, strict)
-        if word.quoted and field.full_name == "caffe.V1LayerParameter.type" and strict:
-            raise ValueError("in quotes is the new form; write `layer` in place of `layers`")
+        value = _unquoted(word.text, field, strict)
         if word.quoted and strict:
             raise ValueError(f"takes no quotes; write {field.name}: {excerpt(word.text)}")
-        return _unquoted(word.text, field, strict)
+        return value
     except ValueError as error:
         odd = "" if word.quoted else stranger([word.text])
         raise Fault(word.line, odd or f"{field.name} {error}") from None
@@ -65,20 +64,27 @@ def _unquoted(text: str, field: Any, strict: bool) -> Any:
     if field.enum_type:
         return _enum(text, field.enum_type)
     if field.type == field.TYPE_BOOL:
-        if (truth := _TRUTH.get(text) if strict else _YAML_TRUTH.get(text.lower())) is None:
+        key = _name_or_number(text if strict else text.lower())
+        if (truth := (_TRUTH if strict else _YAML_TRUTH).get(key)) is None:
             raise ValueError(f"takes true or false, not {excerpt(text)}")
         return truth
-    digits = text.replace(" ", "") if strict else re.sub(r"(?<=\d)_(?=\d)", "", text)
+    digits = text if strict else re.sub(r"(?<=\d)_(?=\d)", "", text)
     if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
         return _float(digits)
     return _in_range(_integer(digits, strict), field)
 
 
+def _name_or_number(text: str) -> str | int:
+    return _integer(text, strict=True) if _INTEGER.fullmatch(text) else text
+
+
 def _enum(text: str, enum: Any) -> int:
-    names = enum.values_by_name.keys()
+    key, names = _name_or_number(text), enum.values_by_name.keys()
     for value in enum.values:
-        if text in (value.name, str(value.number)):
+        if key in (value.name, value.number):
             return int(value.number)
+    if enum.full_name == "caffe.V1LayerParameter.LayerType" and text in CAFFE_LAYER_TYPES:
+        raise ValueError(f"{text} is of the new form; write `layer` in place of `layers`")
     listed = f"; it takes {', '.join(names)}" if len(names) < 8 else ""
     hint = fork_of(text) or suggestion(text, names) or listed
     raise ValueError(f"has no value {excerpt(text)} in BVLC Caffe{hint}")

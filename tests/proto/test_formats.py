@@ -22,10 +22,11 @@ from caffe_compat.proto.definitions import (
 )
 from caffe_compat.proto.extensions import add_layer_options
 from caffe_compat.proto.schema import NetParameter, SolverParameter, repeats
-from caffe_compat.proto.text import parse_text, read_net_or_solver, read_text, write_text
+from caffe_compat.proto.text import read_net_or_solver, read_text, write_text
 
 from .. import judge
 from ..nets import SHARED, SMALL_NET, needs_corpus, run, stored, write_solver
+from .speller import Speller
 
 FORMS = ["prototxt", "json", "yaml"]
 STRINGS = [
@@ -73,6 +74,12 @@ def random_value(field, rng):
     )
 
 
+def parsed(text, kind=NetParameter):
+    Path("parsed").write_text(text + "\n", "utf-8")
+    read_text("parsed", message := kind())
+    return message
+
+
 def way_round(message):
     """Ends in f.prototxt."""
     for form in *FORMS, "prototxt":
@@ -101,7 +108,7 @@ def as_caffe_reads(path):
     ).SerializePartialToString()
 
 
-def test_caffe_reads_what_we_write():
+def random_net_that_caffe_knows():
     schema = descriptor_pb2.FileDescriptorProto.FromString(
         judge.ask("schema")["descriptor"].tobytes()
     )
@@ -113,8 +120,27 @@ def test_caffe_reads_what_we_write():
     for seed in range(10):
         net.MergeFrom(random_message(NetParameter(), random.Random(seed), known))
     net.layer.add(top=STRINGS, loss_weight=FLOATS)
-    way_round(net)
+    return net
+
+
+def test_caffe_reads_what_we_write():
+    way_round(net := random_net_that_caffe_knows())
     assert as_caffe_reads("f.prototxt") == net.SerializePartialToString()
+
+
+def test_we_read_any_spelling_as_caffe_does():
+    net = random_net_that_caffe_knows()
+    Path("f").write_text(Speller(0).message(net), "utf-8")
+    read_text("f", ours := NetParameter())
+    assert ours.SerializePartialToString() == as_caffe_reads("f") == net.SerializePartialToString()
+
+
+@pytest.mark.parametrize("kind", [NetParameter, SolverParameter])
+def test_any_spelling_gives_the_message(kind):
+    for seed in range(60):
+        message = random_message(kind(), random.Random(seed))
+        ours = parsed(Speller(seed).message(message), kind)
+        assert ours.SerializePartialToString() == message.SerializePartialToString(), seed
 
 
 def test_we_read_odd_syntax_as_caffe_does():
@@ -126,6 +152,14 @@ def test_we_read_odd_syntax_as_caffe_does():
         >] convolution_param: { pad: 010 pad: 0x1f axis: -1 } >"""
     )
     assert read_net("f").param.SerializePartialToString() == as_caffe_reads("f")
+
+
+def test_an_idle_field_in_the_format_of_2013_is_ignored(caplog):
+    Path("f").write_text('layers { layer { name: "a" type: "relu" } }')
+    expected = as_caffe_reads("f")
+    Path("f").write_text('layers { layer { name: "a" type: "relu"\n det_fg_threshold: 0.5 } }')
+    assert read_net("f").param.SerializePartialToString() == expected
+    assert caplog.messages == ["f:2: a relu layer ignores det_fg_threshold"]
 
 
 @needs_corpus
@@ -146,7 +180,7 @@ def test_public_files_survive():
 def test_the_options_of_users_layers_survive():
     options = add_layer_options("travel_param", {"rates": list[float], "source": str, "nUp": int})
     text = 'layer { name: "travel_param" travel_param { rates: [0.1, 1e-300] source: "a" nUp: 2 } }'
-    parse_text(text + " layer { travel_param { } }", net := NetParameter(), "f")
+    net = parsed(text + " layer { travel_param { } }")
     assert net.layer[0].Extensions[options].rates == [0.1, 1e-300]
     way_round(net)
     assert "\n  travel_param {\n" in Path("f.prototxt").read_text()
@@ -156,7 +190,7 @@ def test_files_are_written_as_people_write_them():
     text = """layer { convolution_param { weight_filler { std: 1e-5 } pad: 1 num_output: 8 }
         param { lr_mult: 0.1 } top: "1" bottom: "x" include { phase: TEST } type: "Convolution" name: "no" }
         layer { relu_param { } } name: "é" """
-    parse_text(text, net := NetParameter(), "f")
+    net = parsed(text)
     way_round(net)
     assert Path("f.prototxt").read_text("utf-8").split("\n")[:10] == [
         *('name: "é"', "layer {", '  name: "no"', '  type: "Convolution"', '  bottom: "x"'),
@@ -220,7 +254,7 @@ def test_a_net_is_told_from_a_solver_and_upgraded(form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_field_knows_its_line(form):
-    parse_text(SMALL_NET, net := NetParameter(), "f")
+    net = parsed(SMALL_NET)
     write_text(f"f.{form}", net)
     lines, layer = Path(f"f.{form}").read_text().split("\n"), read_net(f"f.{form}").layers[-3]
     for field, word in (

@@ -9,8 +9,7 @@ from caffe_compat import CaffeError
 from caffe_compat.errors import render
 from caffe_compat.files import read_lines
 from caffe_compat.proto.definitions import read_definition, read_net, read_solver
-from caffe_compat.proto.schema import NetParameter
-from caffe_compat.proto.text import parse_text, write_text
+from caffe_compat.proto.text import write_text
 
 from ..nets import SMALL_NET, run, write_solver
 
@@ -22,6 +21,7 @@ SAVED = {
     "trailing spaces": (FORMS, lambda text: text.replace("\n", " \t\n").rstrip().encode()),
     "tabs after colons": (FORMS, lambda text: text.replace(": ", ":\t").encode()),
     "no-break spaces": (["prototxt", "yaml"], lambda text: text.replace("  ", "\xa0 ").replace(": ", ":\xa0").encode()),
+    "joined and pasted": (["prototxt"], lambda text: text.replace("layer {", "\ufefflayer\u200b {").encode()),
     "indented with tabs": (["prototxt", "json"], lambda text: text.replace("  ", "\t").encode()),
     "gbk": (["prototxt", "yaml"], lambda text: text.replace("\n", " # 网络 結構\n").encode("gbk")),
     "gbk that is UTF-8 too": (["prototxt", "yaml"], lambda text: text.replace("\n", " # 聙聟a\n").encode("gbk")),
@@ -29,9 +29,14 @@ SAVED = {
 }  # fmt: skip
 
 
+def test_a_comment_in_yaml_may_be_indented_with_a_tab():
+    Path("f.yaml").write_text("layer:\n\t# first\n- name: a")
+    assert read_net("f.yaml").layers[0].param.name == "a"
+
+
 def clean(form):
-    parse_text(SMALL_NET, net := NetParameter(), "small")
-    write_text(f"clean.{form}", net)
+    Path("small").write_text(SMALL_NET)
+    write_text(f"clean.{form}", read_net("small").param)
     return Path(f"clean.{form}").read_text()
 
 

@@ -108,11 +108,21 @@ SLIPS = {
         ("num_output: 8", "num_output: -8", 8, "from 0 to 4294967295"),
         ("num_output: 8", "num_output:", 8, "num_output needs a value"),
         ("pool: MAX", "pool:", 18, "pool needs a value"),
+        ("num_output: 8", "kernel: 3", 8, 'did you mean "kernel_size"?'),
+        ("num_output: 8", "pad: (1, 2)", 8, "square brackets"),
+        ("num_output: 8", "num_output: ${WIDTH}", 8, "never filled in"),
+        ("pooling_param", "pool_param", 17, 'did you mean "pooling_param"? If the layer is'),
+        ("MAX", '"Max"', 18, 'did you mean "MAX"?'),
+        ('"data"', '"data", "label"', 5, 'several values as ["a", "b"]'),
+        ("  param {", "<<<<<<< HEAD\n  param {", 6, "a merge left a conflict"),
         ("true", "yes", 19, "true or false"),
     ],
     "solver.prototxt": [
         ("base_lr", "base_rl", 2, 'did you mean "base_lr"?'),
-        ("0.01", "0,01", 2, "a fraction is as 0.5"),
+        ("base_lr", "learning_rate", 2, 'did you mean "base_lr"?'),
+        ("0.01", "1e\u22122", 2, "a typographic dash"),
+        ("stepvalue: 100", 'snapshot_prefix: "out\\" # here', 4, "a backslash in quotes"),
+        ("0.01", "0,01", 2, "write a number as 10000 or 0.5"),
         ("0.01", "10^-2", 2, "takes a number, such as 0.01 or 1e-4"),
         ("1000", "1e3", 3, "write 1000"),
         ("stepvalue: 100", "stepvalue: 100, 200", 4, "as [1, 2]"),
@@ -150,6 +160,7 @@ SLIPS = {
         ("[data]", "*data", 5, "no finished anchor &data"),
         ("[data]", "!!python/name:os.system", 5, "has no meaning here"),
         ("bottom: [data]", "exclude:", 5, "takes a block of fields"),
+        ("layer:", "layers:", 4, "write `layer` in place of `layers`"),
         ("layer:", "---\nlayer:", 3, "one document"),
     ],
 }
@@ -186,6 +197,18 @@ def test_a_net_and_a_solver_in_each_others_place():
     cause, quoted = refusal("time -model solver.prototxt").split("\n")
     assert cause.startswith('solver.prototxt:1: "net" is a solver\'s field')
     assert quoted == '     1 | net: "net.prototxt"'
+
+
+def test_a_net_that_is_not_where_its_solver_says():
+    Path("root/models").mkdir(parents=True)
+    Path("root/models/net.prototxt").write_text(FILES["net.prototxt"])
+    for path, hint in (
+        ("models/net.prototxt", f"it is there if you run from {Path('root').resolve()}\n"),
+        ("examples/mine/net.prototxt", 'did you mean "net.prototxt"?'),
+        ("Net.protxt", 'did you mean "net.prototxt"?'),
+    ):
+        Path("root/models/solver").write_text(f'net: "{path}"')
+        assert hint in refusal("summary root/models/solver")
 
 
 def test_independent_faults_come_at_once():

@@ -9,8 +9,9 @@ from .strings import BAD_ESCAPE, CURLY_QUOTES, quote, unquote
 from .tree import Block, Document, EnumName, Fault, Field, Plain, Word, check_depth
 
 _STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
+_SPACE = r"\s\u200b\ufeff"  # with what is unseen in pasted text, and where two files were joined
 # A comment, a string, a string left open, a word, or a mark.
-_TOKEN = re.compile(rf"""\#.*|{_STRING.pattern}|["'].*|(?:- +)?[^\s{{}}<>\[\]:,;=#"']+|\S""")
+_TOKEN = re.compile(rf"""\#.*|{_STRING.pattern}|["'].*|[^{_SPACE}{{}}<>\[\]:,;=#"']+|[^{_SPACE}]""")
 _CLOSERS = {"{": "}", "<": ">"}
 _MARKS = frozenset("{}<>[]:,;=")
 _QUOTES = ('"', "'")
@@ -19,8 +20,11 @@ _QUOTES = ('"', "'")
 _STRANGERS = {
     "|".join(CURLY_QUOTES): 'these are curly quotes; type straight ones (")',
     "[\uff01-\uff5e]": "this line has full-width punctuation; type it in ASCII",
+    r"[\u2010-\u2015\u2212][\d.]": "this is a typographic dash; type a plain minus (-)",
     r"//|/\*|^%": "a comment starts with #",
     "^=$": 'write ":" in place of "="',
+    r"^\(\d+$": "a list goes in square brackets, as [1, 2]",
+    r"^\$": "this placeholder was never filled in",
 }
 
 
@@ -108,14 +112,11 @@ class _Parser:
         if self.token in _CLOSERS:
             return self.block(field, line, depth)
         if self.token.startswith(_QUOTES):
-            parts = []
-            while self.token.startswith(_QUOTES):
-                parts.append(self.string(field))
-            return Word(line, "".join(parts), quoted=True)
-        word = self.take()
+            return Word(line, self.string(field), quoted=True)
+        sign, word = "-" * self.accept("-"), self.take()
         if not word or word in _MARKS or self.token in (":", "{"):  # or it is the next name
             raise self.fault(line, f'{excerpt(field.name)} needs a value or "{{" after its ":"')
-        return Word(line, word)
+        return Word(line, sign + word)
 
     def block(self, field: Field, line: int, depth: int) -> Block:
         closer = _CLOSERS[self.take()]
@@ -130,12 +131,16 @@ class _Parser:
         return block
 
     def string(self, field: Field) -> str:
-        line, token = self.line, self.take().rstrip()
-        # In "images\", the quote was meant to close the string.
-        if not _STRING.fullmatch(token) and not token.endswith("\\" + token[0]):
-            raise self.fault(line, "a closing quote is missing")
+        """Strings that follow each other are one."""
+        bodies = []
+        while self.token.startswith(_QUOTES):
+            line, token = self.line, self.take().rstrip()
+            # In "images\", the quote was meant to close the string.
+            if not _STRING.fullmatch(token) and not token.endswith("\\" + token[0]):
+                raise self.fault(line, "a closing quote is missing")
+            bodies.append(token[1:-1])
         try:
-            return unquote(token[1:-1], field.name)
+            return unquote(bodies, field.name)
         except ValueError:
             raise Fault(line, BAD_ESCAPE) from None
 
@@ -144,7 +149,11 @@ class _Parser:
         if self.token == "{" and not before:
             return f"{cause}; remove it, or if the file is JSON, name it .json"
         if self.token[0].isdigit() and before:
-            return f"{cause}; several values go in brackets, as [1, 2], and a fraction is as 0.5"
+            return f"{cause}; write a number as 10000 or 0.5, and several as [1, 2]"
+        if self.token.startswith(_QUOTES) and before:
+            return f'{cause}; write several values as ["a", "b"]'
+        if self.text.split("\n")[self.line - 1].startswith("<<<<<<<"):
+            return "a merge left a conflict here; keep one side, and remove the markers"
         return cause
 
     def no_colon(self, field: Field) -> str:
@@ -157,7 +166,8 @@ class _Parser:
         tokens = _TOKEN.findall(self.text.split("\n")[line - 1])
         words = [token for token in tokens if token[0] not in "\"'#"]
         if tokens[-1].startswith(_QUOTES) and not _STRING.fullmatch(tokens[-1]):
-            cause = "a quote is missing: a string opens and closes on one line"
+            missing = "a quote is missing: a string opens and closes on one line"
+            cause = BAD_ESCAPE if "\\" + tokens[-1][0] in tokens[-1] else missing
         if not self.token and not self.text.endswith("\n"):
             cause += "; or was the file cut short?"
         return Fault(line, stranger(words) or cause)

@@ -31,8 +31,8 @@ _TAGS = {
 }
 # What comments in another encoding decode to, and YAML would refuse or take for a line's end.
 _OTHER_ENCODINGS = re.compile("[\x80-\x9f\ud800-\udfff]")
-# A blank line, or a line up to its value. YAML takes no tab in one, no web page's spaces in either.
-_SPACING = re.compile(r"(?m)^(?:[ \t\xa0]+$|[ \xa0-]*(?:\w+:[ \xa0]+)?)")
+# Where YAML takes no tab: a line with no value. Where it takes no web page's spaces: before one.
+_SPACING = re.compile(r"(?m)^(?:[ \t\xa0]+(?=#|$)|[ \xa0-]*(?:\w+:[ \xa0]+)?)")
 _NO_SPACE = 'expected ": " after the name, with the space'
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
