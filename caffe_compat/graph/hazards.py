@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain
+from operator import eq
 
 from ..layers.arithmetic import Scale
 from ..layers.base import Layer
@@ -43,10 +44,9 @@ def _overwrites(net: Net, training: bool) -> Iterator[str]:
             for writer in writes[buffer[value]][seen[value] : seen[value] + 1]:
                 cause = f'in Caffe, "{writer.name}" overwrites its bottom and spoils its value'
                 yield layer.definition.describe(cause + _SUFFIX)
+        same_names = list(map(eq, layer.param.top, layer.param.bottom))
         for i, top in enumerate(node.tops):
-            in_place = i < len(node.bottoms) and layer.param.top[i : i + 1] == [
-                layer.param.bottom[i]
-            ]
+            in_place = i < len(same_names) and same_names[i]
             aliased = node.bottoms[0] if layer.caffe_top_aliases_bottom else top
             buffer[top] = buffer.get(node.bottoms[i] if in_place else aliased, top)
             if in_place and not (isinstance(layer, Dropout) and not layer.training):

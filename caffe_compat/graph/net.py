@@ -35,9 +35,8 @@ class Node:
 class Net(nn.Module):
     """The layers that a definition has in one state. Their blobs exist after `initialize`."""
 
-    keeps_faults = (
-        False  # in `faults`, leaving out the layers that they affect, rather than raising
-    )
+    # In `faults`, leaving out the layers that they affect, rather than raising.
+    keeps_faults = False
 
     def __init__(
         self, definition: NetDefinition, state: Message, stream: RandomStream, index: int = 0

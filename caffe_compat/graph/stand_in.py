@@ -71,6 +71,7 @@ class StandIn(Source):
             self.options = real.options
             if not guess and isinstance(real, Transformed):
                 real.warn_of_unused(TRANSFORM_FIELDS)
+        self.has_labels = isinstance(real, Transformed)  # or else later tops may have any shape
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
         self.basis = ""  # from what its first top's shape is known
@@ -86,8 +87,7 @@ class StandIn(Source):
         if len(shape) == 3 and (self.options or first not in self.given):
             shape = (self.options.batch_size if self.options else 1, *shape)
         label = shape[:1]
-        labelled = self.options and self.param.type != "HDF5Data"
-        if not labelled and set(others) - set(self.given):
+        if not self.has_labels and set(others) - set(self.given):
             self.guessed = True
             label = [label, (*label, 1, *shape[2:]), shape][self.guess % 3]
         self.shapes = [shape, *(self.given.get(name, label) for name in others)]
@@ -95,7 +95,9 @@ class StandIn(Source):
     def assumptions(self) -> list[str]:
         """A line for each thing that was done without."""
         basis = " by a guess; --input-shape sets it" if self.guessed else self.basis
-        taken = f', so "{self.param.top[0]}" is taken to be {describe(self.shapes[0])}{basis}'
+        first, *others = zip(self.param.top, map(describe, self.shapes), strict=True)
+        labels = (f' and "{top}" to be {shape}' for top, shape in others if not self.has_labels)
+        taken = f', so "{first[0]}" is taken to be {first[1]}{"".join(labels)}{basis}'
         return [reason + taken * (i == 0) for i, reason in enumerate(self.reasons)]
 
     def _not_found(self, block: str, field: str) -> str:

@@ -1,6 +1,5 @@
 """Moving blobs by layer name: from a weights file, to one, and from a train net to a test net."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -18,6 +17,7 @@ from ..proto.named import is_plain_key, is_storable
 from ..proto.schema import NetParameter
 from ..proto.stored import Weights, numbered
 from ..proto.weights import read_weights
+from .memory import FLOAT_BYTES, stored_values
 from .net import Net
 from .statistics import zero_factors
 
@@ -180,8 +180,7 @@ def check_savable(net: Net, hdf5: bool, with_diffs: bool = False) -> None:
     if hdf5:
         _check_hdf5_names(net)
         return
-    values = sum(math.prod(spec.shape) for layer in net.sequence for spec in layer.blob_specs)
-    check_size(f"{net.origin}: its caffemodel", 4 * values * (1 + with_diffs))
+    check_size(f"{net.origin}: its caffemodel", FLOAT_BYTES * stored_values(net) * (1 + with_diffs))
 
 
 def _check_hdf5_names(net: Net) -> None:

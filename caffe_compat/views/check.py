@@ -22,7 +22,7 @@ from ..proto.weights import read_weights
 from ..solver.names import SnapshotNames
 from ..solver.nets import check_settings, net_definitions, net_states
 from ..solver.policies import Schedule
-from ..solver.rules import RULES, make_update
+from ..solver.rules import make_update
 from . import oversights, solver_oversights
 from .findings import Findings, first_few
 
@@ -53,8 +53,10 @@ def _net_warnings(
     nets = [train, *tests] if train else tests
     yield ignored_options(layer for net in nets for layer in net.wiring.layers)
     yield (text for net in tests for text in oversights.mirrors(net))
+    yield (text for net in nets for text in oversights.namesakes(net))
     if train:
         yield oversights.useless_losses(train)
+        yield oversights.dead_ends(train)
         yield (text for net in tests for text in oversights.unlike_transforms(train, net))
         yield () if loads_weights else oversights.zero_weights(train)
 
@@ -71,10 +73,9 @@ class Checker:
         """In each phase that it is written for."""
         phases = _phases(definition, state)
         states = [merged_state(state, NetState(phase=phase)) for phase in phases]
-        nets = self._check_nets([definition] * len(phases), states, 1 if TRAIN in phases else None)
-        self._check_room(
-            nets, partial(require_memory, history_slots=1 if TRAIN in phases else None)
-        )
+        trained = TRAIN in phases
+        nets = self._check_nets([definition] * len(phases), states, 1 if trained else None)
+        self._check_room(nets[0], history_slots=1 if trained else None)
 
     def check_solver(self, solver: SolverDefinition, keep: int | None = None) -> None:
         findings, param = self.findings, solver.param
@@ -93,8 +94,7 @@ class Checker:
         nets = self._check_nets(definitions, net_states(solver, definitions), param.iter_size)
         with findings.noting():
             self._warn(solver_oversights.uncovered_tests(solver, nets))
-        slots = RULES[param.type][1] if param.type in RULES else 1
-        self._check_room(nets, partial(require_memory, history_slots=slots))
+        self._check_room(nets[0], solver_oversights.history_slots(solver))
         if param.snapshot or param.snapshot_after_train:
             crowded = partial(solver_oversights.crowded_disk, solver, keep=keep)
             self._warn(_whatever_the_data(nets[0], lambda net: list(crowded(net))))
@@ -149,18 +149,18 @@ class Checker:
         cause = "not in the weights, so it will be left as its fillers make it"
         self._warn(x.definition.describe(cause) for x in unfilled(nets[0], models) if models)
 
-    def _check_room(self, nets: Sequence[Outline], require: Callable[[list[Net]], None]) -> None:
+    def _check_room(self, net: Outline, history_slots: int | None) -> None:
         """Only a warning, since the net may be meant for another machine."""
 
-        def shortage(net: Net) -> list[str]:
+        def shortage(variant: Net) -> list[str]:
             try:
-                require([net])
+                require_memory([variant], history_slots)
             except CaffeError as error:
                 return [str(error)]
             return []
 
-        if not nets[0].faults:
-            self._warn(_whatever_the_data(nets[0], shortage))
+        if not net.faults:
+            self._warn(_whatever_the_data(net, shortage))
 
     def _warn(self, warnings: Iterable[str]) -> None:
         self.findings.add("warning", first_few(warnings))

@@ -7,9 +7,16 @@ import numpy as np
 from ..graph.net import Net
 from ..graph.options import stray_blocks
 from ..graph.slips import cited
+from ..graph.weights import blob_holders
 from ..graph.wiring import MISSING
 from ..proto.binary import Shape, read_mean
 from ..proto.definitions import LayerDefinition
+
+# Types whose tops nobody wants to see in a training log, as they might a Softmax's.
+_HIDDEN = (
+    *("BatchNorm", "Concat", "Convolution", "Deconvolution", "Dropout", "ELU", "InnerProduct"),
+    *("LRN", "Pooling", "PReLU", "ReLU", "Scale"),
+)
 
 
 def zero_weights(train: Net) -> Iterator[str]:
@@ -48,6 +55,27 @@ def useless_losses(train: Net) -> Iterator[str]:
         if (source := wiring.layers[index]).param.type == "Softmax":
             cause = f"it takes a softmax of what {cited(source)} has already made one"
             yield layer.describe(f"{cause}; give it that layer's bottom", "bottom")
+
+
+def dead_ends(train: Net) -> Iterator[str]:
+    wiring = train.wiring
+    if train.faults or not wiring.loss_weights:
+        return
+    for name, value in wiring.outputs.items():
+        layer = wiring.layers[wiring.producers[value]]
+        if layer.param.type in _HIDDEN and value not in wiring.loss_weights:
+            cause = f'no layer reads its top "{name}", so it plays no part in training'
+            yield layer.describe(f"{cause}; should a later layer have that bottom?", "top")
+
+
+def namesakes(net: Net) -> Iterator[str]:
+    holders = blob_holders(net)
+    owners = {learnable.users[0][0] for learnable in net.learnables}
+    for (name, repeat), layer in holders.items():
+        if repeat and layer in owners:
+            first = holders[name, 0].definition.origin
+            cause = f"the layer at {first} has this name too, so Caffe would mix up their weights"
+            yield layer.definition.describe(f"{cause}; rename one", "name")
 
 
 def mirrors(test: Net) -> Iterator[str]:

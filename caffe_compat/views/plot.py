@@ -173,7 +173,8 @@ def _note(title: str, line: Line) -> str:
     if (lost := _first_not_finite(line)) is not None:
         return f" ({line.values[lost]} at {line.iterations[lost]:,})"
     if title == ACCURACY and not line.is_training:
-        best = line.values.argmax()
+        # Before any training, BatchNorm's nan can pass for a perfect score in Caffe.
+        best = np.where(line.iterations > 0, line.values, -np.inf).argmax()
         return f" (best {line.values[best]:.4g} at {line.iterations[best]:,})"
     return ""
 

@@ -74,6 +74,11 @@ def _records(layer: Layer) -> int | None:
     return layer.records if isinstance(layer, StandIn) else None
 
 
+def history_slots(solver: SolverDefinition) -> int:
+    """Even of a solver with faults, for which no update can be made."""
+    return RULES[solver.param.type][1] if solver.param.type in RULES else 1
+
+
 def crowded_disk(
     solver: SolverDefinition, net: Net, keep: int | None, first_iteration: int = 0
 ) -> Iterator[str]:
@@ -84,9 +89,8 @@ def crowded_disk(
     count += param.snapshot_after_train and not (count and param.max_iter % every == 0)
     if keep:
         count = min(count, keep + 2)  # with the best, and the one being written
-    slots = RULES[param.type][1] if param.type in RULES else 1
-    values = stored_values(net) * (1 + param.snapshot_diff) + learnable_values(net) * slots
-    size = FLOAT_BYTES * values
+    history = learnable_values(net) * history_slots(solver)
+    size = FLOAT_BYTES * (stored_values(net) * (1 + param.snapshot_diff) + history)
     free = shutil.disk_usage(next(x for x in (folder, *folder.parents) if x.exists())).free
     if count * size > free:
         fits = free // size - 2

@@ -7,6 +7,7 @@ from math import prod
 
 from torch import nn
 
+from ..graph.memory import FLOAT_BYTES
 from ..graph.outline import InputShapes, Outline, outline
 from ..layers.base import Layer
 from ..layers.convolution import Convolution
@@ -16,7 +17,6 @@ from ..proto.binary import Shape
 from ..proto.schema import Message, enum_name
 from .subject import Subject
 
-FLOAT_BYTES = 4
 COUNTS = ("parameters", "frozen", "statistics", "multiply_adds", "top_bytes")
 
 

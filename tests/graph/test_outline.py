@@ -74,6 +74,11 @@ def test_given_shapes():
         outlined(data(), dta=(1,))
 
 
+def test_a_guess_at_a_later_top_is_stated():
+    source = layer("HDF5Data", "-> data target", 'hdf5_data_param { source: "no" batch_size: 2 }')
+    assert 'and "target" to be 2 by a guess' in outlined(source).assumptions[0]
+
+
 def test_a_guess_that_suits_the_net_is_found():
     sliced = layer("Slice", "data -> a b", "slice_param { slice_point: 1 }")
     assert outlined(data() + sliced + layer("EuclideanLoss", "a b -> loss")).shapes[0][1] == 2

@@ -140,6 +140,8 @@ WARNINGS = {
     "in place": ("", data() + linear("data -> y", 4) + layer("Sigmoid", "y -> y") + chain("y", "drop") + LOSS, "net.prototxt:4", 'what "sigmoid_y" needs'),
     "stray block": ("", data() + linear("data -> y", 4, "pooling_param { pad: 1 }") + LOSS, "net.prototxt:2", "ignores pooling_param"),
     "softmax twice": ("", data() + linear("data -> a", 4) + layer("Softmax", "a -> y") + LOSS, "net.prototxt:4", "takes a softmax"),
+    "dead end": ("", data() + linear("data -> y", 4) + layer("ReLU", "y -> z") + LOSS, "net.prototxt:3", 'no layer reads its top "z"'),
+    "namesakes": ("", data() + (linear("data -> a", 4) + linear("a -> y", 4)).replace("innerproduct_y", "innerproduct_a") + LOSS, "net.prototxt:3", "has this name too"),
     "no loss": ("", data() + linear("data -> y", 4), "net.prototxt:2", "has no loss"),
 }
 # fmt: on
@@ -163,6 +165,7 @@ def test_check_and_train_give_a_warning_once(name):
         inputs(data=(1, 3)) + UNFILLED + layer("Softmax", "y -> p", "include { phase: TEST }"),
         data() + UNFILLED.replace("inner_", "param { lr_mult: 0 } inner_") + LOSS,
         data("mirror: true") + HEAD,
+        data() + HEAD + layer("Softmax", "y -> p"),
         phases("mean_value: 5", "mean_value: [5, 5, 5]") + HEAD,
         data(extra="include { phase: TEST }") + HEAD,
     ],

@@ -247,3 +247,9 @@ def test_plot_does_not_import_torch():
     write_log(*FULL)
     subprocess.run([sys.executable, "-c", code], check=True)
     assert Path("curves.png").exists()
+
+
+def test_the_best_score_is_not_that_of_the_untrained_net():
+    scores = enumerate([1, 0.5, 0.25])
+    write_log(*(f"Iteration {i}, Testing net\nTest net output #0: acc = {x}" for i, x in scores))
+    assert legends("train.log")["accuracy"] == ["test acc (best 0.5 at 1)"]
