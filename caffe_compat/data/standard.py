@@ -116,7 +116,7 @@ def locate_data(origin: Origin, name: str) -> Path:
     """Find a database or mean file. If a standard one is missing, say which command makes it."""
     if path := origin.locate(name):
         return path
-    missing, hint = Path(name), ""
+    missing = Path(name)
     database = re.fullmatch(r"(.+)_(?:train|test)(?:_pad(\d+))?_lmdb", missing.name)
     mean = re.fullmatch(r"mean(?:_pad(\d+))?\.binaryproto", missing.name)
     data_set, pad = database.groups() if database else (missing.parent.name, mean and mean[1])
@@ -124,5 +124,5 @@ def locate_data(origin: Origin, name: str) -> Path:
         command = ["caffe-compat", "data", data_set, *(["--pad", pad] if pad else [])]
         if missing.parent != default_folder(data_set):
             command += ["--out", str(missing.parent)]
-        hint = f". To make it, run: {shlex.join(command)}"
-    raise origin.error(not_found(name) + hint)
+        raise origin.error(f"{not_found(name)}. To make it, run: {shlex.join(command)}")
+    return origin.find(name)  # which says where else it might be

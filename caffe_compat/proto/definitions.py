@@ -41,8 +41,10 @@ class SolverDefinition:
     param: Message
     origin: Origin
 
-    def error(self, cause: str, field: str) -> CaffeError:
-        return self.origin.at(field).error(cause)
+    def error(self, cause: str, *fields: str) -> CaffeError:
+        """At the line of the first of these fields that is written."""
+        written = {field.name for field, _ in self.param.ListFields()}
+        return self.origin.at(next(filter(written.__contains__, fields), fields[0])).error(cause)
 
     def weights(self) -> list[Path]:
         """The files that the `weights` field names."""

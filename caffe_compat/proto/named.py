@@ -21,6 +21,8 @@ from .stored import Weights
 Arrays = dict[str, np.ndarray]
 Groups = dict[str, dict[int, np.ndarray]]  # each layer's arrays, by their index in it
 
+_VERSION = b"\x01"  # leads a stored skeleton
+
 MAX_BLOBS = 256  # of one layer
 # What the state dict of `to_torch` calls a layer's blobs, in Caffe's order.
 _ROLES = """mean variance factor weight bias static_weight hidden_weight output_weight
@@ -64,7 +66,7 @@ def to_groups(weights: Weights) -> tuple[Groups, bytes]:
             for index, blob in enumerate(blobs)
             if not blob.is_absent
         }
-    return groups, Weights.of(net, layers, weights.path).skeleton
+    return groups, _VERSION + Weights.of(net, layers, weights.path).skeleton
 
 
 def _true_shape(layer: Message, index: int, blob: StoredBlob) -> Shape:
@@ -76,8 +78,12 @@ def _true_shape(layer: Message, index: int, blob: StoredBlob) -> Shape:
 
 
 def from_groups(groups: Groups, skeleton: bytes, path: StrPath) -> Weights:
+    if skeleton[:1] not in (b"", _VERSION):
+        raise CaffeError(
+            f"{path}: a later release wrote it, or the net stored beside its arrays is damaged"
+        )
     try:
-        net = parse(NetParameter(), skeleton)
+        net = parse(NetParameter(), skeleton[1:])
     except (DecodeError, UnicodeError):
         raise CaffeError(f"{path}: the net stored beside its arrays is damaged") from None
     groups, layers = dict(groups), list[tuple[Message, list[StoredBlob]]]()

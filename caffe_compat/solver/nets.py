@@ -32,13 +32,17 @@ def net_definitions(solver: SolverDefinition) -> list[NetDefinition]:
     tests = [*_definitions(solver, "test_net_param"), *_definitions(solver, "test_net")]
     if given[0] in ("net", "net_param"):
         tests += [train] * (len(param.test_iter) - len(tests))
+    if param.test_iter and not tests:
+        cause = f"there is no net to test; add test_net, or write net in place of {given[0]}"
+        raise solver.error(cause, "test_iter")
     if len(param.test_iter) != len(tests):
-        raise solver.error(f"give one test_iter for each of {len(tests)} test net(s)", "test_iter")
+        cause = f"give one test_iter for each of {len(tests)} test net(s)"
+        raise solver.error(cause, "test_iter", "test_net", "test_net_param")
     if len(param.test_state) not in (0, len(tests)):
         cause = f"give one test_state for each of {len(tests)} test net(s), or none"
         raise solver.error(cause, "test_state")
     if tests and param.test_interval <= 0:
-        raise solver.error("test nets need a positive test_interval", "test_interval")
+        raise solver.error("test nets need a positive test_interval", "test_interval", "test_iter")
     if min(param.test_iter, default=0) < 0:
         raise solver.error("test_iter cannot be negative", "test_iter")
     return [train, *tests]

@@ -33,7 +33,8 @@ class Schedule:
             cause = f'there is no lr_policy "{policy}"' if policy else "lr_policy is missing"
             raise solver.error(cause + hint, "lr_policy")
         if policy == "step" and param.stepsize <= 0:
-            raise solver.error('lr_policy "step" needs a positive stepsize', "stepsize")
+            cause = 'lr_policy "step" needs a positive stepsize'
+            raise solver.error(cause, "stepsize", "lr_policy")
 
     def advance(self, iteration: int) -> float:
         """The rate of this iteration. Call once for each: multistep drops once a call at most."""

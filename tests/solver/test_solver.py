@@ -1,5 +1,6 @@
 """Whole runs against real Caffe: logs, weights and history."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -195,3 +196,17 @@ def test_unseeded_runs_differ_and_log_a_seed_that_repeats_them():
     assert np.array_equal(
         losses(first), losses(run(f"train -solver solver.prototxt --set random_seed={seed}"))
     )
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ('net: "net.prototxt"\nlr_policy: "step"', ":2: .*positive stepsize"),
+        ('net: "net.prototxt"\nlr_policy: "fixed"\ntest_iter: 1', ":3: .*positive test_interval"),
+        ('train_net: "net.prototxt"\nlr_policy: "fixed"\ntest_iter: 1', ":3: .*add test_net"),
+        ('train_net: "net.prototxt"\nlr_policy: "fixed"\ntest_net: "net.prototxt"', ":3: .*one test_iter"),
+    ],
+)  # fmt: skip
+def test_a_missing_field_is_reported_where_it_is_called_for(text, fault):
+    Path(write_solver()).write_text(text)
+    assert re.search(fault, refusal("train -solver solver.prototxt"))
