@@ -1,4 +1,4 @@
-"""Conversions between Caffe's formats and others, one format to a module."""
+"""Conversions between Caffe's formats and others. `dispatch` picks the route."""
 
 from .dispatch import Conversion, convert
 

@@ -56,21 +56,20 @@ def _check_namesakes(
     model: Model, layers: Sequence[LayerDefinition], kept: Sequence[LayerDefinition]
 ) -> None:
     """Layers of one name take their weights in order, so dropping one could shift the others'."""
-    stored = (
-        Counter(layer.name for layer in model.weights.holders()) if model.weights else Counter()
-    )
+    stored = Counter(x.name for x in (model.weights.holders() if model.weights else ()))
     staying, dropped = {layer.origin.path for layer in kept}, set()
     for layer in layers:
-        key = layer.param.name, layer.param.type, *(spec.name for spec in layer.param.param)
+        param = layer.param
+        is_shared = any(spec.name for spec in param.param)
         if layer.origin.path not in staying:
-            dropped.add(key[:2])
-        elif key[:2] in dropped and stored[key[0]] > 1 and not any(key[2:]):
+            dropped.add((param.name, param.type))
+        elif (param.name, param.type) in dropped and stored[param.name] > 1 and not is_shared:
             raise layer.error("it would take the weights of a dropped layer of its name")
 
 
 def _use_stored_statistics(layers: Sequence[LayerDefinition], notes: list[str]) -> None:
-    options = ((layer.param, layer.param.batch_norm_param) for layer in layers)
-    batchwise = [p for p, x in options if x.HasField("use_global_stats") and not x.use_global_stats]
+    stated = (x.param for x in layers if x.param.batch_norm_param.HasField("use_global_stats"))
+    batchwise = [param for param in stated if not param.batch_norm_param.use_global_stats]
     for param in batchwise:
         forget_global_stats(param)
     if batchwise:

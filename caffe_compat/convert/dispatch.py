@@ -73,9 +73,9 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
         from .solvers import convert_solver
 
         return convert_solver(job, definition, path)
-    from .models import convert_model
+    from .nets import convert_net
 
-    return convert_model(job, definition, path)
+    return convert_net(job, definition, path)
 
 
 def _spare_nets(job: Job, solver: SolverDefinition) -> None:

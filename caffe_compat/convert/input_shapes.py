@@ -27,14 +27,15 @@ def input_shapes(
             param.top[:] = [top for top in param.top if top in names]
         if is_shapeless and (unknown := set(param.top) - set(given)):
             raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
-    net, *others = _outlines(model, given)
+    net, batched = _outline(model, given)
     tops = (value for node in net.nodes if not node.bottoms for value in node.tops)
     shapes = {net.wiring.names[value]: net.shapes[value] for value in tops}
-    is_settled = may_guess or not net.guessed or (model.weights and not others)
     crops = {top: layer.param.transform_param.crop_size for top, layer in _images(training).items()}
-    for top, layer in () if is_settled else _images(model.definition.layers).items():
-        if top in given or layer.param.transform_param.crop_size:
+    for top, layer in _images(model.definition.layers).items():
+        if may_guess or not net.guessed or top in given or layer.param.transform_param.crop_size:
             continue
+        if model.weights and len(list(batched.outlines(given=given))) == 1:
+            break  # no other guess fits them
         if not crops.get(top):
             raise _ask_for_shape(layer, top, shapes[top])
         given[top] = (*shapes[top][:2], crops[top], crops[top])
@@ -50,22 +51,22 @@ def _images(layers: Sequence[LayerDefinition]) -> dict[str, LayerDefinition]:
     return {top: x for x in layers if is_data_layer(x.param) for top in x.param.top[:1]}
 
 
-def _outlines(model: Model, given: InputShapes) -> list[Outline]:
+def _outline(model: Model, given: InputShapes) -> tuple[Outline, Model]:
     """With a batch of 1, unless that is refused or changes the size of a learned blob."""
-    single, stated = model.with_layers(model.definition.layers), []
+    single, stated = model.with_layers(model.definition.layers), None
     for layer in single.definition.param.layer:
         for field, options in layer.ListFields():
             if field.name.endswith("data_param") and hasattr(options, "batch_size"):
                 options.batch_size = 1
     with suppress(CaffeError):
-        stated = list(model.outlines(given=given))
+        stated = next(model.outlines(given=given))
     try:
-        found = list(single.outlines(given=given))
+        net = next(single.outlines(given=given))
     except CaffeError:
-        if not stated:
+        if stated is None:
             raise
-        return stated
-    return stated if stated and _learned(stated[0]) != _learned(found[0]) else found
+        return stated, model
+    return (net, single) if stated is None or _learned(stated) == _learned(net) else (stated, model)
 
 
 def _learned(net: Outline) -> list[Shape]:

@@ -46,7 +46,7 @@ class Model:
             yield best
         others = [net for net in best.alternatives if not self._faults(net)]
         if faults and not others:
-            raise CaffeError("\n".join([*faults, *best.assumptions]))
+            raise CaffeError("\n".join([*best.assumptions, *faults]))
         yield from others
 
     def _faults(self, net: Outline) -> list[str]:

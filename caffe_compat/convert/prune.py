@@ -119,9 +119,8 @@ def _heads(scores: Sequence[_Step]) -> list[_Step]:
     """Of the losses on each label the weightiest, or of equals the last. Others are auxiliary."""
     by_label: dict[_Value, _Step] = {}
     for step in sorted(scores, key=lambda step: step.rank):
-        by_label[next((x for x in step.bottoms if x is not step.prediction), step.prediction)] = (
-            step
-        )
+        label = next((x for x in step.bottoms if x is not step.prediction), step.prediction)
+        by_label[label] = step
     heads = {step.prediction: step for step in sorted(by_label.values(), key=lambda x: x.rank)}
     return list(heads.values())
 
@@ -147,7 +146,7 @@ def _ancestors(values: list[_Value]) -> set[_Value]:
     return found
 
 
-def _activation(loss: _Step, name: str, taken: set[str]) -> Message:
+def _activation(loss: _Step, name: str, taken: set[str]) -> Message | None:
     """None if the loss has no activation within it, or the net has it already."""
     kind, old = _ACTIVATIONS.get(loss.type), loss.layer.param
     if not kind or loss.probabilities:

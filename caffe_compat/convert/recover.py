@@ -2,8 +2,8 @@
 
 import copy
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import mode
 
 from ..errors import CaffeError
 from ..layers.base import LAYER_TYPES
@@ -24,9 +24,7 @@ def stored_model(weights: Weights) -> Model:
             f"{weights.path}: it does not hold a net of BVLC Caffe's, but weights at most; "
             "convert their prototxt, with this file as -weights"
         )
-    ((phase, _),) = Counter(
-        x.phase if x.HasField("phase") else None for x in net.layer
-    ).most_common(1)
+    phase = mode(x.phase if x.HasField("phase") else None for x in net.layer)
     for param in net.layer:
         param.ClearField("blobs")
         if param.phase == phase:

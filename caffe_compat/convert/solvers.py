@@ -6,7 +6,7 @@ from ..proto.definitions import SolverDefinition
 from ..solver.nets import net_definitions, net_states
 from .formats import Kind, target_kind
 from .job import Job
-from .models import convert_model
+from .nets import convert_net
 from .torch_source import write_training_script
 
 
@@ -20,4 +20,4 @@ def convert_solver(job: Job, solver: SolverDefinition, path: Path) -> float | No
         raise job.refuse("a solver becomes text with no options; for its net, give --deploy")
     definitions = net_definitions(solver)[:2]  # the train net, then any first test net
     definitions[-1].param.state.CopyFrom(net_states(solver, definitions)[-1])
-    return convert_model(job, definitions[-1], path)
+    return convert_net(job, definitions[-1], path)

@@ -133,6 +133,12 @@ class Pooling(Pooler):
         if self.with_mask and self.method != "MAX":
             raise self.error("only MAX pooling has a second top", ("top", 1))
 
+    @property
+    def may_miss_bottom(self) -> bool:
+        """Whether, at some sizes, the last window starts outside the bottom."""
+        gaps = any(s > k for s, k in zip(self.stride, self.kernel or (), strict=False))
+        return gaps and self.ceil and not any(self.pad)
+
     def windows(self, shape: Shape) -> list[Windows]:
         """The windows down and across a bottom of this shape."""
         return self.place_windows(shape, self.kernel or shape[2:], self.stride, self.pad)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import caffe_compat as caffe
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
-from caffe_compat.convert import convert, fold, models
+from caffe_compat.convert import convert, fold, nets
 from caffe_compat.convert.model import values
 from caffe_compat.convert.samples import scramble
 from caffe_compat.convert.verify import blobs_of, trials, verify
@@ -384,7 +384,7 @@ def test_zero_weights_do_not_hide_a_wrong_export(monkeypatch):
     zeros = "inner_product_param { num_output: 2 }"
     Path("net.prototxt").write_text(inputs(x=(1, 3)) + layer("InnerProduct", "x -> a", zeros))
     monkeypatch.setattr(
-        models, "_exported", lambda net, _: lambda given: {"a": -blobs_of(net, given)["a"]}
+        nets, "_exported", lambda net, _: lambda given: {"a": -blobs_of(net, given)["a"]}
     )
     assert "differs" in refusal("convert net.prototxt out.onnx")
 

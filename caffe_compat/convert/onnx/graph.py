@@ -32,11 +32,8 @@ def tidy(model: ir.Model, net: Net, steps: Sequence[Step], sizes: Sizes) -> None
     )(model)
     _name(graph, net, steps, tensors)
     _label_sizes(graph, net, sizes)
-    for tensor in (
-        *graph.inputs,
-        *graph.initializers.values(),
-        *(t for n in graph for t in n.outputs),
-    ):
+    made = (tensor for node in graph for tensor in node.outputs)
+    for tensor in *graph.inputs, *graph.initializers.values(), *made:
         tensor.metadata_props.clear()
         if not (tensor.is_graph_input() or tensor.is_graph_output()):
             tensor.shape = tensor.type = None  # they may hold for the declared sizes only

@@ -95,14 +95,8 @@ def _lrn(layer: LRN, x: Tensor) -> Tensor:
 
 def _suits_pool(layer: Pooling) -> bool:
     if layer.method == "AVE":  # ONNX cannot average a window that holds no cell
-        return not _may_be_empty(layer)
+        return not layer.may_miss_bottom
     return layer.method == "MAX" and not layer.with_mask
-
-
-def _may_be_empty(layer: Pooling) -> bool:
-    """True if, at some sizes, the last window starts outside the bottom."""
-    gaps = any(s > k for s, k in zip(layer.stride, layer.kernel or (), strict=False))
-    return gaps and layer.ceil and not any(layer.pad)
 
 
 def _pool(layer: Pooling, x: Tensor) -> Tensor:
@@ -112,7 +106,7 @@ def _pool(layer: Pooling, x: Tensor) -> Tensor:
         return _operator(f"Global{kind}", x, shape=(*x.shape[:2], 1, 1))
     kernels, strides, pads = layer.kernel, layer.stride, layer.pad
     ends = [pad + (stride - 1) * layer.ceil for pad, stride in zip(pads, strides, strict=True)]
-    if not _may_be_empty(layer):
+    if not layer.may_miss_bottom:
         ends = [min(end, kernel - 1) for end, kernel in zip(ends, kernels, strict=True)]
     counts = [
         (size + pad + end - kernel) // stride + 1
@@ -123,7 +117,7 @@ def _pool(layer: Pooling, x: Tensor) -> Tensor:
     pool = partial(
         _operator, kind, shape=(*x.shape[:2], *counts), kernel_shape=kernels, strides=strides
     )
-    if _may_be_empty(layer):
+    if layer.may_miss_bottom:
         return pool(F.pad(x, (0, ends[1], 0, ends[0]), value=torch.finfo(x.dtype).min))
     if kind == "MaxPool" or not any(pads):
         return pool(x, pads=[*pads, *ends])

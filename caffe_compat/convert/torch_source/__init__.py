@@ -13,8 +13,8 @@ from ...proto.definitions import SolverDefinition
 from ..samples import scramble
 from ..verify import Run
 from .checking import forward_run, pass_difference
+from .classes import LOAD, WEIGHTS, TrainingClass, inference_class
 from .library import assemble
-from .model import LOAD, WEIGHTS, Model, inference_class
 from .script import script_text
 from .solver_nets import solver_nets
 from .submodules import Submodules
@@ -43,7 +43,7 @@ def write_training_script(
     """
     weights = weights or solver.weights()
     nets = solver_nets(solver, weights, shapes)
-    model = Model(nets)
+    model = TrainingClass(nets)
     inline = any(layer.param.blobs for net in nets.values() for layer in net.sequence)
     with_weights = bool(weights) or inline or model.has_constants
     path.write_text(script_text(solver, model, with_weights), "utf-8")
@@ -54,6 +54,6 @@ def write_training_script(
     module = script["Net"]()
     for phase, net in nets.items():
         scramble(net)  # fillers may leave zeros, which would hide a fault
-        module.load_state_dict(Model(nets).submodules.state)
+        module.load_state_dict(TrainingClass(nets).submodules.state)
         differences.append(pass_difference(module, phase, net, path))
     return max(differences)

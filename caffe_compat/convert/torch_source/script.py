@@ -8,9 +8,9 @@ from ...proto.definitions import SolverDefinition
 from ...proto.schema import Message, enum_name
 from ...solver.names import snapshot_prefix
 from ...solver.rules import make_update
+from .classes import LOAD, WEIGHTS, TrainingClass
 from .feeds import batches_function
 from .library import assemble
-from .model import LOAD, WEIGHTS, Model
 from .syntax import INDENT, Code, call, docstring, escaped, function, literal, unless, wrapped
 
 # Those that the script's Solver takes by the same names, and with the same defaults.
@@ -36,7 +36,7 @@ _RATES = {
 }
 
 
-def script_text(solver: SolverDefinition, model: Model, with_weights: bool) -> str:
+def script_text(solver: SolverDefinition, model: TrainingClass, with_weights: bool) -> str:
     _check_fields(solver)
     about = f"Trains a net as Caffe does with {escaped(Path(solver.origin.source.name).name)}."
     constants = [WEIGHTS, ""] * with_weights
@@ -76,7 +76,7 @@ def _learning_rate(param: Message) -> str:
     return function("learning_rate(iteration: int) -> float", body, about)
 
 
-def _optimizer(solver: SolverDefinition, model: Model) -> Code:
+def _optimizer(solver: SolverDefinition, model: TrainingClass) -> Code:
     param, update = solver.param, make_update(solver)
     momentum, decay, delta = update.constants
     # Frozen parameters then have gradients, which count when the norm is clipped.
@@ -94,7 +94,7 @@ def _optimizer(solver: SolverDefinition, model: Model) -> Code:
     )
 
 
-def _make_solver(solver: SolverDefinition, model: Model, with_weights: bool) -> str:
+def _make_solver(solver: SolverDefinition, model: TrainingClass, with_weights: bool) -> str:
     param, device = solver.param, '"cpu"'
     if param.HasField("solver_mode") and enum_name(param, "solver_mode") == "GPU":
         device = f'"cuda:{param.device_id}" if torch.cuda.is_available() else "cpu"'

@@ -26,7 +26,7 @@ def solver_nets(
     train, *tests = nets = [outline(*net, shapes) for net in zip(definitions, states, strict=True)]
     for net in nets:
         if any(net.rests_on_guess(layer.name) for layer in net.sequence if layer.blob_specs):
-            cause = "the sizes of the net's weights depend on it; give --input-shape C,H,W"
+            cause = "the sizes of the net's weights depend on this data; give --input-shape C,H,W"
             raise CaffeError(f"{net.assumptions[0].partition(', so ')[0]}, and {cause}")
     for assumption in dict.fromkeys(line for net in nets for line in net.assumptions):
         log.warning(assumption)

@@ -33,9 +33,8 @@ def pooling(layer: Pooling, site: Site) -> str:
 
 def _suits_torch(layer: Pooling) -> bool:
     """For inputs of every size: torch refuses wide pads, and has no window outside the input."""
-    axes = list(zip(layer.kernel or (), layer.stride, layer.pad, strict=True))
-    may_leave = layer.ceil and not any(layer.pad) and any(s > k for k, s, _ in axes)
-    return not may_leave and all(2 * pad <= kernel for kernel, _, pad in axes)
+    narrow = all(2 * pad <= size for pad, size in zip(layer.pad, layer.kernel or (), strict=True))
+    return narrow and not layer.may_miss_bottom
 
 
 def _pooled(layer: Pooling | SPP, site: Site, constructor: str) -> str:

@@ -1,4 +1,4 @@
-"""Converting a model: read it, deploy and fold it, write it, and run both ends."""
+"""Converting a net: read it, deploy and fold it, write it, and run both ends."""
 
 import logging
 import tempfile
@@ -27,7 +27,7 @@ from .verify import Run, blobs_of, trials, verify
 from .weights import save_weights
 
 
-def convert_model(job: Job, definition: NetDefinition | None, path: Path) -> float | None:
+def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float | None:
     """`definition` is the source's, if that is text."""
     with _quiet():
         source, model, earlier = _read(job, definition)
@@ -99,7 +99,7 @@ def _exported(net: Net, path: Path) -> Run:
 
 
 def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
-    """As a net or as weights; as both, if neither existed before."""
+    """As text or as weights. A net whose weights are new needs both."""
     is_text = target_kind(path) is Kind.TEXT
     if model.weights and (job.fold_batchnorm or job.source.startswith(TORCHVISION)):
         weights = path.with_suffix(".caffemodel") if is_text else path

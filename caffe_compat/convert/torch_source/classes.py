@@ -36,7 +36,7 @@ def inference_class(net: Net, submodules: Submodules) -> str:
     return _class(net, submodules, [_method("forward", inputs, kind, statements, result, about)])
 
 
-class Model:
+class TrainingClass:
     """The nets of a solver as one class, with a pass for each phase. The first is for training."""
 
     def __init__(self, nets: Mapping[str, Net]) -> None:
