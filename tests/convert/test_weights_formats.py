@@ -25,7 +25,7 @@ from caffe_compat.proto.schema import NetParameter, NetState
 from caffe_compat.proto.weights import read_weights
 
 from ..compare import net_matches_caffe
-from ..nets import SHARED, chain, conv, inputs, layer, linear, needs_corpus, refusal
+from ..nets import REPOSITORY, SHARED, chain, conv, inputs, layer, linear, needs_corpus, refusal
 
 FORMATS = ["h5", "safetensors", "pt", "npz"]
 SHARE = 'param { name: "w" }'
@@ -282,3 +282,25 @@ def test_public_caffemodels_keep_their_weights():
         for each in (blob for x in theirs.layer for blob in x.blobs):
             each.ClearField("diff")
         assert ours == theirs, path
+
+
+FIRST_RELEASE = (
+    inputs(x=(1, 2)) + linear("x -> a", 2, name="z/0") + chain("a", "relu") + linear("a -> b", 1)
+)
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_files_of_the_first_release_open(extension):
+    """They hold that net, whose weights count from 0."""
+    path = REPOSITORY / f"tests/formats/1/weights.{extension}"
+    Path("net.prototxt").write_text(FIRST_RELEASE)
+    assert blobs(path) == [[[0, 1], [2, 3]], [4, 5], [[6, 7]], [8]]
+    convert(path, "back.prototxt")
+    assert read_net("back.prototxt").param.layer == read_net("net.prototxt").param.layer
+
+
+def test_a_file_of_a_later_release_is_refused():
+    arrays = dict(np.load(REPOSITORY / "tests/formats/1/weights.npz"))
+    arrays["__caffe__"][0] += 1
+    np.savez("later.npz", **arrays)
+    assert "a later release" in refusal("convert later.npz out.caffemodel")
