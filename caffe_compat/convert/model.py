@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ..errors import CaffeError
+from ..graph.memory import require_memory
 from ..graph.net import Net
 from ..graph.outline import InputShapes, Outline, partial_outline
 from ..graph.state import is_included, merged_state
@@ -14,6 +15,7 @@ from ..graph.weights import initialize_from, matches, misfits
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import TEST, Message, NetParameter, NetState
 from ..proto.stored import Weights
+from .samples import scramble
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,16 @@ class Model:
         weights = self.weights
         return net.faults or (misfits(matches(net, weights), weights.path) if weights else [])
 
-    def net(self, phase: int = TEST) -> Net:
-        """With its weights. It can run unless its data is absent."""
+    def net(self, phase: int = TEST, fills: bool = True) -> Net:
+        """With its weights; or else its fillers' if it `fills`, or random ones that tell more."""
         net = next(self.outlines(phase))
-        net.noise.stream.chosen = False  # no user's seed, so fillers that are replaced need not run
-        initialize_from(net, [self.weights] if self.weights else [])
+        require_memory([net])
+        if self.weights or fills:
+            net.noise.stream.chosen = False  # no user's seed, so replaced fillers need not run
+            initialize_from(net, [self.weights] if self.weights else [])
+        else:
+            net.initialize(unfilled=set(net.sequence))
+            scramble(net)
         return net
 
 

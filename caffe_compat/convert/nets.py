@@ -134,12 +134,7 @@ def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | Non
 def _runnable(model: Model, shapes: dict[str, tuple[int, ...]]) -> Net:
     """With Inputs for any data layers, and random weights if it has none."""
     model = deploy(model, shapes, [], may_guess=True) if _reads_data(model) else model
-    if model.weights:
-        return model.net()
-    net = next(model.outlines())
-    net.initialize(unfilled=set(net.sequence))
-    scramble(net)
-    return net
+    return model.net(fills=False)
 
 
 @contextmanager

@@ -66,17 +66,23 @@ class Trial:
 
 def blobs_of(net: Net, inputs: Arrays) -> Arrays:
     """The last value of every blob. With its net given, this is a Run."""
-    return {net.wiring.names[value]: array for value, array in _values(net, inputs).items()}
+    last = _last_values(net)
+    values = _values(net, inputs, set(last.values()))
+    return {name: values[value] for name, value in last.items()}
+
+
+def _last_values(net: Net) -> dict[str, int]:
+    return {name: value for value, name in enumerate(net.wiring.names)}
 
 
 @torch.no_grad()
-def _values(net: Net, inputs: Arrays) -> dict[int, np.ndarray]:
+def _values(net: Net, inputs: Arrays, wanted: set[int]) -> dict[int, np.ndarray]:
     # Two nets would draw other numbers, so Dropout and stochastic pooling act as in TEST.
     for layer in net.sequence:
         layer.training &= isinstance(layer, BatchNorm)
     net.noise.stream.reseed(0)
     values = {value: torch.from_numpy(inputs[name].copy()) for name, value in net.inputs.items()}
-    net.observer = values.__setitem__
+    net.observer = lambda value, top: values.update({value: top} if value in wanted else {})
     try:
         net.evaluate(dict(values))
     finally:
@@ -103,18 +109,18 @@ def _best_trial(net: Net, batch: int | None, every_blob: bool) -> Trial:
 
 
 def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
+    wanted = set((_last_values(net) if every_blob else net.outputs).values())
+    read = {x for node in net.nodes if not wanted.isdisjoint(node.tops) for x in node.bottoms}
     inputs = sample(net, batch, draw)
-    values, decided, expected = _values(net, inputs), set[int](), {}
-    wanted = {name: value for value, name in enumerate(net.wiring.names)}
-    wanted = wanted if every_blob else net.outputs
+    values, decided, expected = _values(net, inputs, wanted | read), set[int](), {}
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         kind = layer.param.type
         if kind in _DECIDING or not decided.isdisjoint(node.bottoms):
             decided.update(node.tops)
-        for top in node.tops:
-            if wanted.get(name := net.wiring.names[top]) == top:
-                before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
-                expected[name] = _Expected(values[top], before, kind == "Softmax", top in decided)
+        for top in wanted.intersection(node.tops):
+            before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
+            blob = _Expected(values[top], before, kind == "Softmax", top in decided)
+            expected[net.wiring.names[top]] = blob
     return Trial(inputs, expected)
 
 

@@ -14,6 +14,7 @@ from caffe_compat.convert import convert, fold, nets
 from caffe_compat.convert.model import values
 from caffe_compat.convert.samples import scramble
 from caffe_compat.convert.verify import blobs_of, trials, verify
+from caffe_compat.graph import memory
 from caffe_compat.graph.weights import write_model
 from caffe_compat.proto.definitions import read_net
 from caffe_compat.proto.schema import NetParameter
@@ -399,6 +400,13 @@ def test_inputs_that_are_indices_get_valid_values():
     assert {0} < {*given["label"].flat} <= {0, 1, 2}
     assert given["cont"].shape == (4, 2)
     assert not given["cont"][0].any()
+
+
+@pytest.mark.parametrize("target", ["out.prototxt --deploy", "out.py"])
+def test_a_net_too_large_for_memory_is_refused(target, monkeypatch):
+    monkeypatch.setattr(memory, "machine_memory", lambda: 10**6)
+    Path("net.prototxt").write_text(inputs(x=(1, 1000)) + linear("x -> a", 1000))
+    assert "needs at least 4" in refusal(f"convert net.prototxt {target}")
 
 
 def test_no_input_is_replaced():
