@@ -80,6 +80,13 @@ class Convolution(Layer):
         self.check_bottom(x.shape)
         weight, bias, *_ = [*self.blobs, None]
         assert weight is not None
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
+            dtype = torch.get_autocast_dtype("cpu")
+            x, weight, bias = (
+                x.to(dtype),
+                weight.to(dtype),
+                None if bias is None else bias.to(dtype),
+            )
         axis = self.channel_axis
         if axis == 1:
             return convolve(x, weight, bias, self.geometry)

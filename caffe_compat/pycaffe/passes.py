@@ -40,21 +40,25 @@ class Passes:
         self._differentiated, self._backward_layers = _needs_backward(net)
         self._recorded: dict[int, tuple[list[Tensor], tuple[Tensor, ...]]] = {}
         self._fused: list[Node] | None = None
-        self._seen: dict[int, Tensor] = {}
-        self._seen_gradients: dict[int, Tensor] = {}
+        self._seen: dict[Activation, Tensor] = {}
+        self._seen_gradients: dict[Activation, Tensor] = {}
         net.observer = self._see
 
     def _see(self, value: int, tensor: Tensor) -> None:
-        self._seen[value] = tensor.detach()
+        """A blob keeps its last value and the gradient of its first, and lets go of older ones."""
+        blob = self._of[value]
+        self._seen[blob], blob.value = tensor.detach(), None
         if tensor.requires_grad:
-            tensor.register_hook(partial(self._seen_gradients.__setitem__, value))
+            blob.gradient = None
+            self._seen_gradients.pop(blob, None)
+            tensor.register_hook(partial(self._seen_gradients.__setitem__, blob))
 
     def adopt(self) -> None:
         """Show the last pass that the engine ran. A replayed graph refills the same tensors."""
-        for value in sorted(self._seen):
-            self._of[value].set_value(self._seen[value])
-        for value in sorted(self._seen_gradients, reverse=True):
-            self._of[value].gradient = self._seen_gradients[value]
+        for blob, value in self._seen.items():
+            blob.set_value(value)
+        for blob, gradient in self._seen_gradients.items():
+            blob.gradient = gradient
 
     def _reshape(self) -> None:
         """Put off until a shape is needed, since a forward pass usually comes first."""

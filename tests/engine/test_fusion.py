@@ -147,6 +147,14 @@ def test_precision(make_solver, name, precision, tolerance):
             assert_close(rough[key], exact[key], tolerance, key)
 
 
+@pytest.mark.parametrize("tuned", [True, False])
+def test_convolutions_run_in_the_precision_asked_for(make_solver, tuned):
+    solver, seen = make_solver(net=NETS["shared"], tuned=tuned, precision="bf16"), {}
+    solver.net.observer = seen.__setitem__
+    solver.iterate()
+    assert seen[solver.net.wiring.names.index("a")].dtype == torch.bfloat16
+
+
 def test_fp16_skips_a_step_that_overflows_and_halves_the_scale(make_solver):
     solver = make_solver("momentum: 0.9", precision="fp16")
     scale, weight = solver.train_step.loss_scale, solver.net.learnables[0].blob

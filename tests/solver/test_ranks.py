@@ -81,7 +81,8 @@ def start(flags="", count=2, prepare=None, own_flags=()):
 
 
 def hasten(then=None):
-    """A bucket for each blob, and a quick pulse."""
+    """A bucket for each blob, a quick pulse, and the threads that one of two launched ranks has."""
+    torch.set_num_threads(max(1, torch.get_num_threads() // 2))
     gradients.MIN_BUCKET_BYTES, pulse.INTERVAL = 1, 0.05
     if then:
         then()

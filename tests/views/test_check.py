@@ -86,7 +86,7 @@ def test_independent_faults_come_at_once_without_cascades_or_repeats():
 
 def test_a_fault_in_the_tests_does_not_hide_those_of_the_net():
     write_solver("test_iter: 1", data() + linear("dta -> y", 4) + LOSS)
-    assert lines_of(check("solver.prototxt").errors) == ["solver.prototxt", "net.prototxt:2"]
+    assert lines_of(check("solver.prototxt").errors) == ["net.prototxt:2", "solver.prototxt:9"]
 
 
 def test_a_net_is_checked_in_both_phases():

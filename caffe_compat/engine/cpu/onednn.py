@@ -24,7 +24,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def packed(
     layer: Convolution | InnerProduct, weight: Tensor, bias: Tensor | None, x: Tensor
 ) -> Callable[[Tensor], Tensor]:
-    """The layer's product with these blobs, laid out for bottoms like `x`. Outputs lead `weight`."""
+    """The layer's product, packed for bottoms like `x`. `weight` has its outputs first."""
     ops = torch.ops.mkldnn
     if isinstance(layer, InnerProduct):
         # One item reads each weight once, so a second copy would gain nothing.

@@ -250,7 +250,8 @@ class _Chain(torch.autograd.Function):
         dresidual = None if residual is None else torch.empty_like(x)
         sum_gradients[bands, parts](x, residual, dy, early_dx, dresidual, *common, **options)
         if dresidual is not None:  # it has been through the masks, which spares working them out
-            dy, options = dresidual, options | {"SLOPE": 1.0, "DROP": False}
+            dy = dresidual
+            options.update(SLOPE=1, DROP=False)
         if needed:
             grid = bands, 1 if late_dx is None else parts + 1
             chain_backward[grid](x, dy, *from_sums, parts, ctx.count, *common, **options)
