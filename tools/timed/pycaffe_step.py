@@ -1,4 +1,4 @@
-"""Time pycaffe: pycaffe_step.py caffe|caffe_compat|cv2 train|test cpu|gpu BATCH,C,H,W
+"""Time pycaffe: pycaffe_step.py caffe|caffe_compat train|test cpu|gpu BATCH,C,H,W
 
 It runs in a folder that project.py has filled, and also under the Python 3.6 of real Caffe.
 """
@@ -13,15 +13,11 @@ from laps import report
 module, task, device, shape = sys.argv[1:]
 caffe = importlib.import_module(module)
 images = np.random.randn(*map(int, shape.split(","))).astype(np.float32)
-if module != "cv2":
-    getattr(caffe, "set_mode_" + device)()
-    make_solver, make_net = caffe.get_solver, caffe.Net  # which finishes the imports
+getattr(caffe, "set_mode_" + device)()
+make_solver, make_net = caffe.get_solver, caffe.Net  # which finishes the imports
 
 started = time.perf_counter()
-if module == "cv2":
-    net = caffe.dnn.readNetFromCaffe("deploy.prototxt", "net.caffemodel")
-    report(started, lambda: (net.setInput(images), net.forward()))
-elif task == "test":
+if task == "test":
     net = make_net("deploy.prototxt", caffe.TEST, weights="net.caffemodel")
     report(started, lambda: [top.copy() for top in net.forward(data=images).values()])
 else:
