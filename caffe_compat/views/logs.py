@@ -21,6 +21,8 @@ _EVENT = re.compile(
     rf"|Test (loss|score #\d+): {_VALUE}"
     r"|Resuming from |Restoring previous solver status|Solver: restoring history"
 )
+_SAVED = re.compile(rb"Snapshotting solver state to (?:binary proto|HDF5) file ([^\r\n]+)")
+_RESUMED = re.compile(rb"Resuming from ([^\r\n]+)")
 
 
 class Measure(NamedTuple):
@@ -62,14 +64,28 @@ class Run:
 def read_runs(paths: Sequence[StrPath], start: int = 0) -> list[Run]:
     """The runs in these logs from iteration `start` on, named after their files."""
     runs = []
-    for path, name in zip(paths, _names(paths), strict=True):
-        content = read_bytes(path)
+    for path, name, content in _joined(paths):
         found = _Reader(start).read(content.decode(errors="replace"))
         if not found:
             raise CaffeError(f"{path}: {diagnose(content) or _why_empty(start)}")
         for number, curves in enumerate(found, 1):
             runs.append(Run(name if len(found) == 1 else f"{name} ({number})", curves))
     return runs
+
+
+def _joined(paths: Sequence[StrPath]) -> list[tuple[StrPath, str, bytes]]:
+    """Each log's path, name and content. One that resumes where the last left off is part of it."""
+    logs: list[tuple[StrPath, str, bytes]] = []
+    left_off: list[bytes] = []
+    for path, name in zip(paths, _names(paths), strict=True):
+        content = read_bytes(path)
+        if left_off and _RESUMED.findall(content)[:1] == left_off:
+            path, name, before = logs.pop()
+            logs.append((path, name, before + b"\0" + content))  # a cut value must stay unended
+        else:
+            logs.append((path, name, content))
+        left_off = _SAVED.findall(content)[-1:]
+    return logs
 
 
 class _Reader:

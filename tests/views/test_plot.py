@@ -127,6 +127,22 @@ def test_a_resumed_run_replaces_what_came_after_its_snapshot(word):
     assert curves(log) == [{"train total loss": {0: 4, 10: 3.5, 20: 1}}]
 
 
+def test_a_file_that_resumes_from_the_last_snapshot_of_the_one_before_continues_it():
+    def saved(name):
+        return f"Snapshotting solver state to binary proto file {name}"
+
+    files = {
+        "first": [*losses(i0=4), saved("a"), *losses(i10=3), saved("b"), *losses(i20=9)],
+        "rest": ["Resuming from b", *losses(i20=2)],
+        "branch": ["Resuming from a", *losses(i10=5)],
+    }
+    for name, lines in files.items():
+        Path(write_log(*lines)).rename(name)
+    first, rest, branch = {0: 4, 10: 3, 20: 9}, {0: 4, 10: 3, 20: 2}, {10: 5}
+    assert [run["train total loss"] for run in curves(*files)] == [rest, branch]
+    assert [run["train total loss"] for run in curves("first", "branch")] == [first, branch]
+
+
 def test_logs_joined_end_to_end_are_runs_of_their_own():
     failed = "Resuming from missing.solverstate"
     log = write_log(*losses(i0=4, i10=3), failed, *losses(i0=5, i20=2), *losses(i10=1))

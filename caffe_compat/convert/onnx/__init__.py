@@ -38,7 +38,7 @@ def _without_collection() -> Iterator[None]:
 @_without_collection()
 def write_onnx(net: Net, path: Path) -> Run:
     """Write a net that Input layers feed, and return a way to run the file in ONNX Runtime."""
-    import_extra("onnxruntime", "onnx")
+    import_extra("onnxruntime", "onnx", "onnxruntime onnxscript")
     ir = import_extra("onnxscript", "onnx").ir
     from .graph import tidy
     from .trace import trace
