@@ -51,6 +51,10 @@ class Convolution(Layer):
             counts = f"the bottom's {self.channels} channels and num_output {outputs}"
             raise self.error(f"group {group} must divide {counts}", _OPTIONS, "group")
         self.geometry = Geometry(stride, pad, dilation, self.transposed, (0,) * axes, group)
+        # oneDNN can crash on a strided window that holds only padding, unless that is real zeros.
+        windows = zip(self.kernel, pad, dilation, strict=True)
+        misses = any(p >= k or (p and d > 1) for k, p, d in windows)
+        self.pads_first = misses and max(stride) > 1 and not self.transposed
         first, second = (self.channels, outputs) if self.transposed else (outputs, self.channels)
         self.add_blob("weight", (first, second // group, *self.kernel), options.weight_filler)
         if options.bias_term:
@@ -87,10 +91,12 @@ class Convolution(Layer):
                 weight.to(dtype),
                 None if bias is None else bias.to(dtype),
             )
-        axis = self.channel_axis
+        axis, geometry = self.channel_axis, self.geometry
+        if self.pads_first and x.is_cpu:
+            x, geometry = _padded(x, geometry.pad), geometry._replace(pad=(0,) * len(self.kernel))
         if axis == 1:
-            return convolve(x, weight, bias, self.geometry)
-        y = convolve(x.reshape(-1, *x.shape[axis:]), weight, bias, self.geometry)
+            return convolve(x, weight, bias, geometry)
+        y = convolve(x.reshape(-1, *x.shape[axis:]), weight, bias, geometry)
         return y.reshape(*x.shape[:axis], *y.shape[1:])
 
 
@@ -112,11 +118,15 @@ class Im2col(Layer):
     def forward(self, x: Tensor) -> Tensor:
         first, end = self.channel_axis + 1, x.ndim
         kernels, strides, pads, dilations = self.window
-        x = F.pad(x, [side for pad in reversed(pads) for side in (pad, pad)])
+        x = _padded(x, pads)
         for axis, k, s, d in zip(range(first, end), kernels, strides, dilations, strict=True):
             x = x.unfold(axis, d * (k - 1) + 1, s)[..., ::d]
         x = x.movedim(list(range(end, x.ndim)), list(range(first, end)))
         return x.flatten(first - 1, end - 1)
+
+
+def _padded(x: Tensor, pads: Shape) -> Tensor:
+    return F.pad(x, [side for pad in reversed(pads) for side in (pad, pad)])
 
 
 def _window(layer: Layer, axes: int) -> list[Shape]:

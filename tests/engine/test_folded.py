@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from hypothesis import assume, example, given
+from hypothesis import strategies as st
 
 import caffe_compat as caffe
 from caffe_compat import CaffeError
@@ -15,15 +17,15 @@ BODY = conv("data -> a", 5) + chain("a", "norm scale relu") + linear("a -> score
 IMAGES = np.random.RandomState(0).randn(3, 3, 6, 6).astype(np.float32)
 
 
-def deployed(body=BODY, phase=caffe.TEST):
-    Path("deploy.prototxt").write_text(inputs(data=IMAGES.shape) + body)
+def deployed(body=BODY, phase=caffe.TEST, shape=IMAGES.shape):
+    Path("deploy.prototxt").write_text(inputs(data=shape) + body)
     return caffe.Net("deploy.prototxt", phase)
 
 
 def scores(net):
     """By the fused pass, having checked them against the pass that goes layer by layer."""
     fused = net.forward()["score"].copy()
-    net.forward(end=net._layer_names[-2])
+    net._forward(0, len(net.layers) - 2)  # by number, since names may repeat
     assert_close(fused, net.forward(start=net._layer_names[-1])["score"], 1e-5)
     return fused
 
@@ -89,6 +91,37 @@ def test_a_solvers_steps_are_seen():
     before = scores(net)
     solver.step(1)
     assert not np.allclose(scores(net), before)
+
+
+sizes = st.integers(1, 4)
+
+
+@given(
+    shape=st.tuples(sizes, st.integers(1, 19), st.integers(1, 9), st.integers(1, 9)),
+    outputs=st.integers(1, 19),
+    window=st.tuples(sizes, sizes, sizes, st.integers(0, 5), sizes, sizes),
+    parts=st.lists(
+        st.sampled_from(["norm", "scale", "gain", "relu", "leaky", "drop"]), unique=True
+    ),
+)
+@example(
+    shape=(2, 7, 1, 1), outputs=5, window=(2, 1, 2, 5, 3, 1), parts=[]
+)  # windows of padding alone
+@example(shape=(1, 12, 7, 2), outputs=11, window=(1, 1, 3, 1, 4, 1), parts=[])
+def test_any_convolution_and_chain_folds(shape, outputs, window, parts):
+    height, width, stride, pad, dilation, group = window
+    assume(min(shape[2] - dilation * (height - 1), shape[3] - dilation * (width - 1)) + 2 * pad > 0)
+    options = f"kernel_h: {height} kernel_w: {width} stride: {stride} pad: {pad} dilation: {dilation} group: {group}"
+    shape = shape[0], shape[1] * group, *shape[2:]
+    body = conv("data -> a", outputs * group, options) + chain("a", " ".join(parts))
+    net = deployed(body + linear("a -> score", outputs), shape=shape)
+    for each in net.layers:
+        for blob in each.blobs:
+            blob.data = np.random.RandomState(blob.count).uniform(
+                -(blob.data.ndim > 1), 1, blob.shape
+            )
+    net.blobs["data"].data = np.random.RandomState(0).randn(*shape)
+    scores(net)
 
 
 def test_nan_passes_through_a_relu():

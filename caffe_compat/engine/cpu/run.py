@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...layers.base import as_tuple
+from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
 from ..chain import Chain
 from ..product import Product
@@ -19,8 +20,9 @@ class CpuRun:
         self._product = product if onednn and isinstance(self._layer, InnerProduct) else None
         self._has_kernel = bool(chain.norm or chain.scale or chain.dropout)
         fixed = not (chain.batch_statistics or chain.dropout)
-        transposed = getattr(self._layer, "transposed", False)
-        folds = onednn and fixed and not transposed and (product or self._has_kernel)
+        layer = self._layer
+        unusual = isinstance(layer, Convolution) and (layer.transposed or layer.pads_first)
+        folds = onednn and fixed and not unusual and (product or self._has_kernel)
         self._folded = Folded(self._layer, chain) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
