@@ -10,6 +10,8 @@ from .errors import CaffeError, quotable
 StrPath = str | os.PathLike[str]
 Chunk = bytes | memoryview
 
+_PIECE = 2**16  # for larger writes Linux seeks large pages, which can take five times as long
+
 # How the files start that people end up with in place of the one they meant to save.
 _IMPOSTORS = {
     rb"\Z": "the file is empty; was its download or copy cut short?",
@@ -62,7 +64,8 @@ def write_atomically(path: StrPath, chunks: Iterable[Chunk]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.writelines(chunks)
+            for chunk in map(memoryview, chunks):
+                file.writelines(chunk[i : i + _PIECE] for i in range(0, len(chunk), _PIECE))
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
