@@ -64,7 +64,7 @@ def write_atomically(path: StrPath, chunks: Iterable[Chunk]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            for chunk in map(memoryview, chunks):
+            for chunk in chunks:
                 file.writelines(chunk[i : i + _PIECE] for i in range(0, len(chunk), _PIECE))
             file.flush()
             os.fsync(file.fileno())
