@@ -67,7 +67,7 @@ def run(args: Namespace) -> None:
         solver.requests = requests
         stack.enter_context(requests.from_signals(effects))
         log.info("Starting Optimization")
-        with _watched(args, solver):
+        with _watched(args, solver) if solver.ranks.is_root else nullcontext():
             solver.solve()
         solver.ranks.gather(None)  # the others go on handling signals until rank 0 is done
     log.info("Optimization Done.")
@@ -120,13 +120,12 @@ def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "S
 
 
 def _watched(args: Namespace, solver: "Solver") -> ExitStack:
+    from ..views.progress import progress_bar
+
     with ExitStack() as stack:
-        if solver.ranks.is_root and args.tensorboard:
+        if args.tensorboard:
             from ..views.tensorboard import tensorboard_events
 
             stack.enter_context(tensorboard_events(solver, args.tensorboard))
-        if solver.ranks.is_root:
-            from ..views.progress import progress_bar
-
-            stack.enter_context(progress_bar(solver))
+        stack.enter_context(progress_bar(solver))
         return stack.pop_all()

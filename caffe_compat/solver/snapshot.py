@@ -1,7 +1,6 @@
 """Snapshots on disk: a caffemodel and a solverstate, written off the training thread."""
 
 import filecmp
-import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -170,8 +169,8 @@ def load_snapshot(path: StrPath, net: Net, arena: Arena) -> Message:
     return state
 
 
-def find_model(state: Path, learned_net: str | bytes) -> Path:
-    written = Path(os.fsdecode(learned_net))  # protobuf gives bytes if it is not UTF-8
+def find_model(state: Path, learned_net: str) -> Path:
+    written = Path(learned_net)
     # Beside the state first: if the pair was moved, the old path may hold another run's model.
     for place in state.parent / written.name, written:
         if place.is_file():

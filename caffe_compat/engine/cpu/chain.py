@@ -79,17 +79,16 @@ class _CpuChain(torch.autograd.Function):
             dz = widen(torch.ops.aten.threshold_backward(dy, gate, 0))
         else:
             dz = widen(dy.clone() if gate is None else dy * gate)
-        dx = dz * centred  # for its memory, until it is summed
-        total, moment = dz.sum(0), dx.sum(0)
-        if ctx.chain.batch_statistics:
-            torch.addcmul(dz, centred, moment * inverse.square(), value=-1 / len(dz), out=dx)
-            torch.addcmul(total * gain / -len(dz), dx, gain, out=dx)
-        else:
-            torch.mul(dz, gain, out=dx)
-        gradients = [moment * inverse, total, dz]  # of gamma, beta and the residual, less the boost
-        for i, needed in enumerate(ctx.needs_input_grad[1:4]):
-            if not needed:
-                gradients[i] = None
-            elif ctx.boost != 1:
-                gradients[i].mul_(ctx.boost)
-        return dx, *gradients, None, None
+        spare = dz * centred  # once summed, its memory serves for dx
+        total, moment = dz.sum(0), spare.sum(0)
+        needs_x, needs_gamma, needs_beta, needs_residual = ctx.needs_input_grad[:4]
+        dx = dresidual = None
+        if needs_x and ctx.chain.batch_statistics:
+            torch.addcmul(dz, centred, moment * inverse.square(), value=-1 / len(dz), out=spare)
+            dx = torch.addcmul(total * gain / -len(dz), spare, gain, out=spare)
+        elif needs_x:
+            dx = torch.mul(dz, gain, out=spare)
+        if needs_residual:
+            dresidual = dz.mul_(ctx.boost) if ctx.chain.dropout else dz
+        dgamma = moment * inverse * ctx.boost if needs_gamma else None
+        return dx, dgamma, total * ctx.boost if needs_beta else None, dresidual, None, None

@@ -15,15 +15,15 @@ from .folded import Folded
 
 class CpuRun:
     def __init__(self, product: Product | None, chain: Chain, onednn: bool) -> None:
-        self._layer, self._chain = product.layer if product else None, chain
+        layer = product.layer if product else None
+        self._layer, self._chain = layer, chain
         # torch's own convolution is oneDNN's already.
-        self._product = product if onednn and isinstance(self._layer, InnerProduct) else None
+        self._product = product if onednn and isinstance(layer, InnerProduct) else None
         self._has_kernel = bool(chain.norm or chain.scale or chain.dropout)
         fixed = not (chain.batch_statistics or chain.dropout)
-        layer = self._layer
         unusual = isinstance(layer, Convolution) and (layer.transposed or layer.pads_first)
         folds = onednn and fixed and not unusual and (product or self._has_kernel)
-        self._folded = Folded(self._layer, chain) if folds else None
+        self._folded = Folded(layer, chain) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
         chain = self._chain

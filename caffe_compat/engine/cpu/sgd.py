@@ -55,7 +55,10 @@ class FusedSgd:
             if factor is not None:
                 torch._foreach_mul_(g, factor)
             self._step(multipliers, w, g, h)
-            torch._foreach_copy_(g, h) if self._update.keep_steps else torch._foreach_zero_(g)
+            if self._update.keep_steps:
+                torch._foreach_copy_(g, h)
+            else:
+                torch._foreach_zero_(g)
 
     def _step(
         self, multipliers: Multipliers, w: list[Tensor], g: list[Tensor], h: list[Tensor]
