@@ -54,6 +54,7 @@ def test_caffe_runs_an_iteration_and_prints_our_loss(path):
     for each in net.layer:
         if each.type == "Data":
             each.data_param.batch_size = 2
+            each.data_param.ClearField("shuffle")  # which Caffe 1.0 lacks
     Path("net.prototxt").write_text(str(net))
     brief = "\nnet: 'net.prototxt' max_iter: 1 display: 2 test_iter: 1 test_initialization: false snapshot_after_train: false solver_mode: CPU"
     replaced = tuple(word for word in brief.split() if word.endswith(":"))
