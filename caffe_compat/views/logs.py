@@ -1,9 +1,13 @@
 """The curves in a training log, whether ours or real Caffe's."""
 
+import bz2
+import gzip
+import lzma
 import math
 import os
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +27,11 @@ _EVENT = re.compile(
 )
 _SAVED = re.compile(rb"Snapshotting solver state to (?:binary proto|HDF5) file ([^\r\n]+)")
 _RESUMED = re.compile(rb"Resuming from ([^\r\n]+)")
+_UNPACK: dict[str, Callable[[bytes], bytes]] = {
+    ".gz": gzip.decompress,
+    ".bz2": bz2.decompress,
+    ".xz": lzma.decompress,
+}
 
 
 class Measure(NamedTuple):
@@ -61,6 +70,13 @@ class Run:
         return measure._replace(element=1) in self.curves
 
 
+def read_log(path: StrPath) -> bytes:
+    try:
+        return _UNPACK.get(Path(path).suffix.lower(), bytes)(read_bytes(path))
+    except (OSError, EOFError, ValueError, lzma.LZMAError, zlib.error) as error:
+        raise CaffeError(f"{path}: cannot unpack it: {error}") from None
+
+
 def read_runs(paths: Sequence[StrPath], start: int = 0) -> list[Run]:
     """The runs in these logs from iteration `start` on, named after their files."""
     runs = []
@@ -78,7 +94,7 @@ def _joined(paths: Sequence[StrPath]) -> list[tuple[StrPath, str, bytes]]:
     logs: list[tuple[StrPath, str, bytes]] = []
     left_off: list[bytes] = []
     for path, name in zip(paths, _names(paths), strict=True):
-        content = read_bytes(path)
+        content = read_log(path)
         if left_off and _RESUMED.findall(content)[:1] == left_off:
             path, name, before = logs.pop()
             logs.append((path, name, before + b"\0" + content))  # a cut value must stay unended
@@ -169,5 +185,5 @@ def _names(paths: Sequence[StrPath]) -> list[str]:
     whole = [Path(path).absolute() for path in paths]
     shared = os.path.commonpath([path.parent for path in whole])
     names = [str(path.relative_to(shared)) for path in whole]
-    short = [re.sub(r"\.(log|txt|out)$", "", name) for name in names]
+    short = [re.sub(r"(\.(log|txt|out))?(\.(gz|bz2|xz))?$", "", name) for name in names]
     return short if len(set(short)) == len(short) else names

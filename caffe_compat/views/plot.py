@@ -1,9 +1,8 @@
 """Runs as a figure, with a panel each for loss, accuracy, other outputs and the rate."""
 
 import io
-import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -16,10 +15,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from ..errors import CaffeError
-from .logs import RATE, TRAIN_LOSS, Curve, Measure, Run
+from .logs import RATE, Run
+from .panels import ACCURACY, LEARNING_RATE, LOSS, OTHER, panel_of, shown
 from .text import shortened
 
-LOSS, ACCURACY, OTHER, LEARNING_RATE = "loss", "accuracy", "other outputs", "learning rate"
 HEIGHTS = {LOSS: 2.4, ACCURACY: 2.4, OTHER: 2.0, LEARNING_RATE: 1.3}  # in inches
 LEGEND_ROW, MOST_CURVES = 0.2, 300
 DASHES = ("-", "--", ":", "-.")
@@ -76,38 +75,14 @@ def plot(runs: Sequence[Run], smooth: int = 1) -> Figure:
 
 def _lines(runs: Sequence[Run], smooth: int) -> Iterator[tuple[str, Line]]:
     for number, run in enumerate(runs):
-        for measure, curve, label in _shown(run):
+        for measure, curve, label in shown(run):
             iterations = np.fromiter(curve.points, np.int64)
             values = np.fromiter(curve.points.values(), float)
             is_training = measure.net == "train"
             if is_training and measure != RATE:
                 values = _trailing_mean(values, smooth)
             label = shortened(label, 40) + (f", {shortened(run.name, 40)}" * (len(runs) > 1))
-            yield _title(measure, curve), Line(number, is_training, label, iterations, values)
-
-
-def _shown(run: Run) -> Iterator[tuple[Measure, Curve, str]]:
-    """Training first. A net's only loss is its total, and is not drawn twice."""
-    losses = Counter(m.net for m, curve in run.curves.items() if curve.is_loss and m.is_output)
-    for measure, curve in sorted(run.curves.items(), key=lambda c: c[0].net != "train"):
-        total = TRAIN_LOSS._replace(net=measure.net)
-        if measure == total and losses[measure.net] <= 1:
-            yield measure, curve, f"{measure.net} loss"
-        elif curve.is_loss and losses[measure.net] == 1 and total in run.curves:
-            continue
-        elif not run.is_element(measure):
-            yield measure, curve, run.label(measure)
-
-
-def _title(measure: Measure, curve: Curve) -> str:
-    if measure == RATE:
-        return LEARNING_RATE
-    if curve.is_loss:
-        return LOSS
-    # A log does not say which layer made an output, so this goes by the usual names.
-    if re.search(r"acc|top.?\d", measure.name, re.IGNORECASE):
-        return ACCURACY
-    return LOSS if "loss" in measure.name.lower() else OTHER
+            yield panel_of(measure, curve), Line(number, is_training, label, iterations, values)
 
 
 def _trailing_mean(values: np.ndarray, window: int) -> np.ndarray:
