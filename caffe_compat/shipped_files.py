@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .files import write_atomically
+from .files import make_folder, write_atomically
 
 _PACKAGE = Path(__file__).parent
 # A wheel has them inside the package, and a checkout beside it.
@@ -21,7 +21,7 @@ def copy_shipped_files(folder: Path) -> list[tuple[Path, bool]]:
         for source in sorted((ROOT / kind).rglob("*.prototxt")):
             target = folder / source.relative_to(ROOT)
             if missing := not target.exists():
-                target.parent.mkdir(parents=True, exist_ok=True)
+                make_folder(target.parent)
                 write_atomically(target, [source.read_bytes()])
             results.append((target, missing))
     return results

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..files import Output
 from ..glog import log
 from .flags import add_backend_flag
 
@@ -18,10 +19,13 @@ def run(args: Namespace) -> None:
     from ..data.database import open_database
     from ..proto.binary import write_mean
 
-    mean = mean_image(open_database(args.database, args.backend))
-    if args.output:
+    database = open_database(args.database, args.backend)
+    output = args.output and Output(args.output, args.database / database.marker)
+    mean = mean_image(database)
+    if output:
         log.info(f"Write to {args.output}")
-        write_mean(args.output, mean)
+        with output.staged() as path:
+            write_mean(path, mean)
     log.info(f"Number of channels: {len(mean)}")
     for channel, plane in enumerate(mean):
         log.info(f"mean_value channel [{channel}]:{plane.mean():g}")

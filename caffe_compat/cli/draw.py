@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from ..files import write_atomically
+from ..files import Output
 from .subject import add_subject_flags, subject_from, warn
 
 
@@ -20,11 +20,12 @@ def run(args: Namespace) -> None:
     from ..views.svg import as_svg
 
     writers = {"svg": as_svg, "dot": as_dot, "gv": as_dot, "mmd": as_mermaid, "mermaid": as_mermaid}
-    write = writers[output_format(args.out, writers, [args.file])]
+    write = writers[output_format(args.out, writers)]
+    output = Output(args.out, args.file)
 
     from ..views.drawing import diagram_of
 
     diagram, warnings = diagram_of(subject_from(args), dict(args.input_shape))
     warn(warnings)
-    write_atomically(args.out, [write(diagram, args.rankdir == "LR").encode()])
+    output.write([write(diagram, args.rankdir == "LR").encode()])
     print(f"Wrote {args.out}")

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from ..errors import CaffeError
-from ..files import write_atomically
+from ..files import Output
 from .flags import positive
 
 
@@ -24,7 +24,7 @@ def run(args: Namespace) -> None:
     from ..views.output import output_format
 
     formats = ["png", "svg", "pdf", "csv"]
-    format = output_format(args.out, formats, args.logs)
+    format, output = output_format(args.out, formats), Output(args.out, *args.logs)
     if (last := args.logs[-1]).suffix.lower()[1:] in formats:
         raise CaffeError(f"{last} is not a log; to write to it, give --out {last}")
     runs = read_runs(args.logs, args.start)
@@ -36,5 +36,5 @@ def run(args: Namespace) -> None:
         from ..views.plot import render
 
         content = render(runs, format, args.smooth)
-    write_atomically(args.out, [content])
+    output.write([content])
     print(f"Wrote {args.out}")

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from functools import partial
 from pathlib import Path
 
+from ..files import Output
 from ..papers.experiments import experiment, experiments
 from .flags import add_engine_flags, add_settings_flag, engine_from, positive
 
@@ -50,5 +51,6 @@ def run(args: Namespace) -> None:
     print(f"Run in {', '.join(sorted(setups))}.")
     if args.set or args.scale != 1:
         print("With --set or --scale, these are not the papers' settings.")
-    plot_curves(results, args.out / "curves.png")
+    with Output(args.out / "curves.png").staged() as path:
+        plot_curves(results, path)
     print(f"Curves: {args.out / 'curves.png'}")

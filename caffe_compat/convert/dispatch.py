@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
-from ..files import StrPath
+from ..files import Output, StrPath, make_folder
 from ..proto.definitions import SolverDefinition, comma_separated, read_definition
 from ..proto.text import write_text
 from .formats import Kind, source_kind, target_kind
 from .job import Job
-from .staging import Output
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,11 @@ def convert(
     source, this raises CaffeError and writes nothing.
     """
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
-    output = Output(Path(target))
+    output = Output(target, *filter(None, (source, weights)))
     job = Job(str(source), output, weights, deploy, fold_batchnorm, shapes, level, stages)
     kind = target_kind(output.target)
     kinds = source_kind(job.source, kind), kind
-    output.spare(*filter(None, (source, weights)))
+    make_folder(output.target.parent)
     with output.staged() as path:
         difference = _route(job, *kinds, path)
         if path.suffix.lower() == ".py":  # users' layers are inputs too

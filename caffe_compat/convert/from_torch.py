@@ -3,14 +3,16 @@
 import copy
 import inspect
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import CaffeError
-from ..files import StrPath, write_atomically
+from ..files import Output, StrPath
 from ..graph.net import Net
 from ..proto.definitions import NetDefinition
 from ..proto.origin import Origin, Source
@@ -42,10 +44,14 @@ class CaffeModel:
         return net
 
     def save(self, prototxt: StrPath | None, caffemodel: StrPath | None) -> None:
-        if caffemodel:
-            write_atomically(caffemodel, [self.param.SerializeToString()])
-        if prototxt:
-            write_text(prototxt, self.definition)
+        net_file, weights_file = (Output(path) if path else None for path in (prototxt, caffemodel))
+        if prototxt and caffemodel and Path(prototxt).resolve() == Path(caffemodel).resolve():
+            raise CaffeError(f"{prototxt} cannot be both the net and its weights")
+        with ExitStack() as stack:
+            if net_file:
+                write_text(stack.enter_context(net_file.staged()), self.definition)
+            if weights_file:
+                weights_file.write([self.param.SerializeToString()])
 
 
 @torch.inference_mode(False)  # whose tensors do not count the writes to them

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import CaffeError
-from ..files import StrPath
+from ..files import Output, StrPath
 from ..proto.schema import Message
-from .staging import Output
 
 
 @dataclass(frozen=True)

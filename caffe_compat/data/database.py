@@ -1,8 +1,5 @@
 """Opening and writing databases."""
 
-import os
-import re
-import shutil
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -10,6 +7,7 @@ from pathlib import Path
 import lmdb
 
 from ..errors import CaffeError
+from ..files import Output, make_folder, remove_leftovers
 from .backends import Database, LevelDb, Lmdb, plyvel
 from .records import Record
 
@@ -25,26 +23,27 @@ def open_database(path: Path, backend: str = "LMDB") -> Database:
     return kind.shared(path)
 
 
-def write_database(path: Path, records: Iterable[Record], backend: str = "LMDB") -> None:
-    """Make a new database, which appears under its name only when complete."""
+def prepare_database(path: Path) -> None:
+    """As in Caffe, a database is never replaced."""
     if path.exists():
         raise CaffeError(f"{path} already exists")
-    partial, remaining = path.with_name(f".{path.name}.{os.getpid()}.partial"), iter(records)
+    make_folder(path.parent)
+
+
+def write_database(path: Path, records: Iterable[Record], backend: str = "LMDB") -> None:
+    """Make a new database, which appears under its name only when complete."""
+    prepare_database(path)
+    remove_leftovers(path)
+    remaining = iter(records)
     batches = iter(lambda: list(islice(remaining, _RECORDS_PER_COMMIT)), [])
     write, fault = (
         (_write_lmdb, lmdb.Error) if backend == "LMDB" else (_write_leveldb, plyvel().Error)
     )
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for left in path.parent.glob(".*.partial"):  # by a run that was killed
-            if re.fullmatch(rf"\.{re.escape(path.name)}\.\d+\.partial", left.name):
-                shutil.rmtree(left, ignore_errors=True)
-        write(partial.resolve(), batches)
-        partial.rename(path)
-    except (fault, OSError) as error:
+        with Output(path).staged() as staged:
+            write(staged.resolve(), batches)
+    except fault as error:
         raise CaffeError(f"cannot write {path}: {error}") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _write_lmdb(path: Path, batches: Iterable[list[Record]]) -> None:

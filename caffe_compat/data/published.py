@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import CaffeError
-from ..files import write_atomically
+from ..files import Output, make_folder
 
 # "train" and "test", each as uint8 images (N x C x H x W) and labels.
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -35,8 +35,8 @@ def fetch(downloads: Sequence[Download], folder: Path) -> Path:
     for download in downloads:
         path = folder / download.url.rpartition("/")[2]
         if not path.exists() or _md5(path.read_bytes()).hexdigest() != download.md5:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, _download(download))
+            make_folder(folder)
+            Output(path).write(_download(download))
     return folder
 
 

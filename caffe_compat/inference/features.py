@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from torch import Tensor
 
-from ..data.database import write_database
+from ..data.database import prepare_database, write_database
 from ..data.records import Record
 from ..engine.engine import Engine
 from ..engine.runner import Runner, place
@@ -31,9 +31,9 @@ def extract_features(
             raise net.origin.error(
                 f'it has no blob "{name}" of one to four axes{suggestion(name, last)}'
             )
-        if path.exists():
-            raise CaffeError(f"{path} already exists")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        prepare_database(path)
+    if len({path.resolve() for _, path in targets}) < len(targets):
+        raise CaffeError("each blob needs a database of its own")
     seen: dict[int, Tensor] = {}
     net.observer = seen.__setitem__
     place(net, engine)

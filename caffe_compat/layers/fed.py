@@ -18,6 +18,7 @@ from ..data.records import Records
 from ..data.standard import locate_data
 from ..data.transform import Batch, Transform
 from ..data.windows import Windows
+from ..files import Output
 from ..glog import log
 from ..proto.binary import Shape, describe
 from ..proto.hdf5 import open_hdf5
@@ -292,7 +293,10 @@ class HDF5Output(Layer):
         return []
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
-        with open_hdf5(self.param.hdf5_output_param.file_name, self._mode) as file:
+        path = self.param.hdf5_output_param.file_name
+        if self._mode == "w":
+            Output(path).write([])  # sets an earlier run's file aside
+        with open_hdf5(path, self._mode) as file:
             for name, x in zip(("data", "label"), bottoms, strict=True):
                 rows = x.detach().float().cpu().numpy()[(..., *[None] * (4 - x.ndim))]
                 if name not in file:

@@ -413,7 +413,6 @@ def test_no_input_is_replaced():
     trained(IMAGE + conv("x -> a", 3) + NORM)
     Path("link.prototxt").symlink_to("net.prototxt")
     Path("solver.prototxt").write_text('net: "net.prototxt" base_lr: 1')
-    Path("old.caffemodel").write_text("precious")
     Path("folder.json").mkdir()
     before = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     folding = "--fold-batchnorm -weights w.caffemodel"
@@ -422,7 +421,6 @@ def test_no_input_is_replaced():
         "net.prototxt link.prototxt": "is an input",
         "solver.prototxt net.prototxt": "is an input",
         f"net.prototxt w.prototxt {folding}": "w.caffemodel is an input",
-        f"net.prototxt old.prototxt {folding}": "old.caffemodel goes with old.prototxt",
         "net.prototxt folder.json": "a folder",
         "net.prototxt out.onxx": 'did you mean ".onnx"',
         "net.prototxt out.npz": "-weights",

@@ -108,7 +108,7 @@ def test_formats_and_directions():
 def test_refusals():
     Path("net.svg").write_text(RESIDUAL)
     assert "must end in .svg, .dot" in refusal("draw net.svg net.png")
-    assert "this is an input too" in refusal("draw net.svg ./net.svg")
+    assert "is an input too" in refusal("draw net.svg ./net.svg")
     assert [path.read_text() for path in Path().iterdir()] == [RESIDUAL]
 
 

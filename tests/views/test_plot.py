@@ -242,7 +242,7 @@ def test_names_stay_text():
         ("wide.log", "saved as UTF-16"),
         ("train.log out.png", "give --out out.png"),
         ("train.log -o a.gif", "must end in .png, .svg, .pdf or .csv"),
-        ("log.csv train.log -o ./log.csv", "this is an input too"),
+        ("log.csv train.log -o ./log.csv", "is an input too"),
         ("train.log -o a.csv --smooth 2", "--smooth is for pictures"),
         ("train.log -o none/a.csv", "cannot write none/a.csv"),
     ],
