@@ -8,6 +8,7 @@ from ..proto.schema import NetState
 from ..views.findings import Findings
 from .flags import add_settings_flag, add_state_flags, caffe_flag, positive, solver_from
 from .input_shapes import add_input_shape_flag
+from .subject import add_run_python_flag
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     help = "as for train, when reckoning the room that snapshots take"
     parser.add_argument("--keep", type=positive, metavar="N", help=help)
     add_input_shape_flag(parser)
+    add_run_python_flag(parser)
     add_settings_flag(parser)
     add_state_flags(parser)
 
@@ -37,7 +39,7 @@ def _check(args: Namespace, findings: Findings) -> None:
     definition = read_definition(args.file)
     from ..views.check import Checker
 
-    checker = Checker(findings, args.weights, dict(args.input_shape))
+    checker = Checker(findings, args.weights, dict(args.input_shape), args.run_python)
     if not isinstance(definition, NetDefinition):
         checker.check_solver(solver_from(Namespace(**vars(args), solver=args.file)), args.keep)
     elif args.set:

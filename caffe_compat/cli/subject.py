@@ -21,12 +21,18 @@ def add_subject_flags(parser: ArgumentParser) -> None:
     add_state_flags(parser)
     parser.set_defaults(level=None)  # so that a level in the file holds
     add_input_shape_flag(parser)
+    add_run_python_flag(parser)
+
+
+def add_run_python_flag(parser: ArgumentParser) -> None:
+    help = "import and run the net's Python layers, to learn their shapes; only if you trust them"
+    parser.add_argument("--run-python", action="store_true", help=help)
 
 
 def subject_from(args: Namespace) -> "Subject":
     from ..views.subject import read_subject
 
-    return read_subject(args.file, args.phase, args.level, args.stage)
+    return read_subject(args.file, args.phase, args.level, args.stage, args.run_python)
 
 
 def warn(messages: Iterable[str]) -> None:

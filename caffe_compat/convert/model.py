@@ -43,7 +43,7 @@ class Model:
 
     def outlines(self, phase: int = TEST, given: InputShapes | None = None) -> Iterator[Outline]:
         """The net under each guess at absent data that suits it and the weights; at least one."""
-        best = partial_outline(self.definition, NetState(phase=phase), given)
+        best = partial_outline(self.definition, NetState(phase=phase), given, runs_python=True)
         if not (faults := self._faults(best)):
             yield best
         others = [net for net in best.alternatives if not self._faults(net)]

@@ -115,6 +115,10 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
 
 def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | None:
     write_text(path, model.definition.param)
+    only_rewritten = not (job.deploy or job.fold_batchnorm or job.input_shapes)
+    if only_rewritten and any(layer.param.type == "Python" for layer in source.definition.layers):
+        job.notes.append("The net was not run, since that would run the code of its Python layers")
+        return None
     written = read_net(path)
     # What the net names is found beside its source, not where it is staged.
     origins = (layer.origin for layer in model.definition.layers)

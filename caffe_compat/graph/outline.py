@@ -23,23 +23,50 @@ from .state import merged_state
 InputShapes = Mapping[str, Shape]  # by top; "" is the first top of the first layer without bottoms
 
 _PROBES = (2, 768, 1, 1), (3, 1536, 1, 1, 1)  # with channels that the usual groups divide
+_NOT_RUN = "its code is run only with --run-python"
+_MOST_NAMED = 8
 
 
 class Outline(Net):
-    """A net in which a data layer that lacks its files is a StandIn. It cannot run."""
+    """A net in which a data layer that lacks its files is a StandIn. It cannot run.
+
+    A file that is only looked at must not run code, so unless it `runs_python`, it leaves out
+    its Python layers and all that is computed from them.
+    """
 
     keeps_faults = True
 
     def __init__(
-        self, definition: NetDefinition, state: Message, given: InputShapes, guess: int = 0
+        self,
+        definition: NetDefinition,
+        state: Message,
+        given: InputShapes,
+        runs_python: bool,
+        guess: int = 0,
     ) -> None:
-        self._recipe, self._guess = (definition, state, given), guess
+        self._recipe, self._guess = (definition, state, given, runs_python), guess
+        self._runs_python = runs_python
+        self._unrun: dict[int, list[str]] = {}  # each Python layer left out, and the tops it hides
+        self._hider: dict[int, int] = {}  # the first such layer behind each value
         self._refusals: dict[int, str] = {}  # in the own words of each layer that was tried, or ""
         self._layer_of: dict[str, int] = {}  # each fault that came of one
         super().__init__(definition, state, RandomStream(0))
         stand_ins = [layer for layer in self.sequence if isinstance(layer, StandIn)]
         self.guessed = any(layer.guessed for layer in stand_ins)
         self.assumptions = [line for layer in stand_ins for line in layer.assumptions()]
+        self.assumptions += map(self._unknown_shapes, self._unrun)
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.faults and not self._unrun
+
+    def _unknown_shapes(self, index: int) -> str:
+        layer, names = self.wiring.layers[index], list(dict.fromkeys(self._unrun[index]))
+        listed = ", ".join(f'"{excerpt(name)}"' for name in names[:_MOST_NAMED])
+        more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+        effect = f", so these shapes are unknown: {listed}{more}" * bool(names)
+        remedy = "; --input-shape also gives them" * bool(names and not layer.param.bottom)
+        return layer.describe(_NOT_RUN + effect + remedy, "python_param")
 
     @cached_property
     def alternatives(self) -> list["Outline"]:
@@ -87,6 +114,14 @@ class Outline(Net):
         return given
 
     def _shape_layer(self, index: int, phase: int) -> list[Shape]:
+        param, tops = self.wiring.layers[index].param, self.wiring.tops[index]
+        is_given = not param.bottom and not self._given_shapes.keys().isdisjoint(param.top)
+        if param.type == "Python" and not self._runs_python and not is_given:
+            self._unrun[index] = []
+            self._hide(index, behind=index)
+            return [()] * len(tops)
+        if hiders := [self._hider[v] for v in self.wiring.bottoms[index] if v in self._hider]:
+            self._hide(index, behind=hiders[0])
         known = self.unknown.isdisjoint(self.wiring.bottoms[index])
         earlier, shapes = len(self.faults), super()._shape_layer(index, phase)
         if not known:
@@ -94,8 +129,14 @@ class Outline(Net):
         self._layer_of |= dict.fromkeys(self.faults[earlier:], index)
         return shapes
 
+    def _hide(self, index: int, behind: int) -> None:
+        param, tops = self.wiring.layers[index].param, self.wiring.tops[index]
+        self.unknown.update(tops)
+        self._hider |= dict.fromkeys(tops, behind)
+        self._unrun[behind] += param.top if param.type != "Split" else ()
+
     def _option_faults(self, index: int, phase: int) -> list[str]:
-        """Of a layer whose bottom's shape a fault hides: what it says to quite different ones."""
+        """Of a layer whose bottom's shape is unknown: what it says to quite different ones."""
         definition, said = self.wiring.layers[index], set()
         stock = definition.param.type in CAFFE_LAYER_TYPES and definition.param.type != "Python"
         if not stock or len(definition.param.bottom) != 1 or not self._is_worth_trying(definition):
@@ -118,6 +159,8 @@ class Outline(Net):
         given = {top: shape for top, shape in self._given_shapes.items() if top in layer.param.top}
         if isinstance(layer, Input):
             _reshape_inputs(layer, given)
+        elif isinstance(layer, Python) and not self._runs_python:
+            return StandIn(layer, given, self._guess, layer.definition.describe(_NOT_RUN))
         elif given or absent_files(layer):
             return StandIn(layer, given, self._guess)
         return layer
@@ -153,10 +196,14 @@ def _reshape_inputs(layer: Source, given: InputShapes) -> None:
 
 
 def partial_outline(
-    definition: NetDefinition, state: Message, input_shapes: InputShapes | None = None
+    definition: NetDefinition,
+    state: Message,
+    input_shapes: InputShapes | None = None,
+    runs_python: bool = False,
 ) -> Outline:
     """As much of a net as its faults leave, under the guess at its data that suits it best."""
-    recipe = definition, merged_state(definition.param.state, state), input_shapes or {}
+    state = merged_state(definition.param.state, state)
+    recipe = definition, state, input_shapes or {}, runs_python
     best = Outline(*recipe)
     for guess in range(1, len(GUESSES)) if best.guessed else ():
         if not best._layer_of:
@@ -166,10 +213,13 @@ def partial_outline(
 
 
 def outline(
-    definition: NetDefinition, state: Message, input_shapes: InputShapes | None = None
+    definition: NetDefinition,
+    state: Message,
+    input_shapes: InputShapes | None = None,
+    runs_python: bool = False,
 ) -> Outline:
-    """A whole net, which shows its data's real shapes where the data is there."""
-    net = partial_outline(definition, state, input_shapes)
+    """A net without faults, which shows its data's real shapes where the data is there."""
+    net = partial_outline(definition, state, input_shapes, runs_python)
     if net.faults:
         raise CaffeError("\n".join([*net.faults, *(net.assumptions if net.doubts else [])]))
     return net

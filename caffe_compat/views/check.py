@@ -65,9 +65,14 @@ class Checker:
     """Adds to `findings`. The first of the nets that it checks together may be a train net."""
 
     def __init__(
-        self, findings: Findings, weights: Sequence[StrPath], input_shapes: InputShapes
+        self,
+        findings: Findings,
+        weights: Sequence[StrPath],
+        input_shapes: InputShapes,
+        runs_python: bool = False,
     ) -> None:
         self.findings, self.weights, self.input_shapes = findings, weights, input_shapes
+        self.runs_python = runs_python
 
     def check_net(self, definition: NetDefinition, state: Message) -> None:
         """In each phase that it is written for."""
@@ -106,7 +111,7 @@ class Checker:
     ) -> list[Outline]:
         """The first is trained if there is an `iter_size`."""
         nets = [
-            partial_outline(definition, state, self.input_shapes)
+            partial_outline(definition, state, self.input_shapes, self.runs_python)
             for definition, state in zip(definitions, states, strict=True)
         ]
         train, tests = (None, nets) if iter_size is None else (nets[0], nets[1:])
@@ -138,7 +143,7 @@ class Checker:
         models = [read_weights(path) for path in self.weights]
         for model in models:
             found = [matches(net, model) for net in nets]
-            if not any(found) and all(net.learnables and not net.faults for net in nets):
+            if not any(found) and all(net.learnables and net.is_whole for net in nets):
                 raise no_match(nets[0], model)
             for net, matched in zip(nets, found, strict=True):
                 for layer, blobs in matched.items():
@@ -159,7 +164,7 @@ class Checker:
                 return [str(error)]
             return []
 
-        if not net.faults:
+        if net.is_whole:
             self._warn(_whatever_the_data(net, shortage))
 
     def _warn(self, warnings: Iterable[str]) -> None:

@@ -15,6 +15,7 @@ from ..solver.nets import net_definitions, net_states
 class Subject:
     definition: NetDefinition
     state: Message
+    runs_python: bool = False  # whether the code of its Python layers is trusted
 
     def layers(self) -> list[Message]:
         """As they were written, without the Splits that a net inserts."""
@@ -30,7 +31,11 @@ class Subject:
 
 
 def read_subject(
-    path: StrPath, phase: str | None = None, level: int | None = None, stages: Sequence[str] = ()
+    path: StrPath,
+    phase: str | None = None,
+    level: int | None = None,
+    stages: Sequence[str] = (),
+    runs_python: bool = False,
 ) -> Subject:
     """A net, or a solver's train net or first test net. What is given overrides the files."""
     definition = read_definition(path)
@@ -41,4 +46,5 @@ def read_subject(
         if index == len(nets):
             raise definition.error("it has no test net", "test_iter")
         net, state = nets[index], net_states(definition, nets)[index]
-    return Subject(net, merged_state(state, NetState(phase=phase, level=level, stage=stages)))
+    state = merged_state(state, NetState(phase=phase, level=level, stage=stages))
+    return Subject(net, state, runs_python)

@@ -22,18 +22,20 @@ COUNTS = ("parameters", "frozen", "statistics", "multiply_adds", "top_bytes")
 
 @dataclass
 class Row:
+    """Of a layer whose shapes are unknown, it has only names."""
+
     name: str
     type: str
     bottoms: list[str]
     tops: list[str]
-    top_shapes: list[Shape]
-    blob_shapes: list[Shape]
-    parameters: int  # that it owns
-    frozen: int  # those of them with an lr_mult of 0
-    statistics: int
-    shared: int  # values that an earlier layer owns
-    multiply_adds: int  # for a whole batch
-    top_bytes: int
+    top_shapes: list[Shape] | None = None
+    blob_shapes: list[Shape] | None = None
+    parameters: int | None = None  # that it owns
+    frozen: int | None = None  # those of them with an lr_mult of 0
+    statistics: int | None = None
+    shared: int | None = None  # values that an earlier layer owns
+    multiply_adds: int | None = None  # for a whole batch
+    top_bytes: int | None = None
 
 
 @dataclass
@@ -47,15 +49,18 @@ class Summary:
 
 
 def summarize(subject: Subject, input_shapes: InputShapes | None = None) -> Summary:
-    net = outline(subject.definition, subject.state, input_shapes)
-    held = _held(net)
+    net = outline(subject.definition, subject.state, input_shapes, subject.runs_python)
+    held, layers = _held(net), {layer.context.index: layer for layer in net.sequence}
     rows = [
-        _row(net, place, written, held)
+        _row(net, layers[place], written, held)
+        if place in layers
+        else Row(written.name, written.type, list(written.bottom), list(written.top))
         for written, place in zip(subject.layers(), subject.places(net), strict=True)
     ]
-    totals = {count: sum(getattr(row, count) for row in rows) for count in COUNTS}
+    totals = {count: sum(getattr(row, count) or 0 for row in rows) for count in COUNTS}
     totals["weight_bytes"] = FLOAT_BYTES * (totals["parameters"] + totals["statistics"])
-    inputs = (s for row in rows if not row.bottoms + row.blob_shapes for s in row.top_shapes)
+    sources = (row for row in rows if not row.bottoms and not row.blob_shapes)
+    inputs = (shape for row in sources for shape in row.top_shapes or ())
     batch_size = next((shape[0] for shape in inputs if shape), 1)
     phase = enum_name(subject.state, "phase")
     return Summary(net.name, phase, batch_size, rows, totals, net.assumptions)
@@ -74,10 +79,10 @@ def _held(net: Outline) -> Counter[tuple[Layer, str]]:
     return held
 
 
-def _row(net: Outline, place: int, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
-    layer, node = net.sequence[place], net.nodes[place]
-    bottoms, tops = ([net.shapes[v] for v in values] for values in (node.bottoms, node.tops))
-    names = [net.wiring.names[value] for value in node.tops]
+def _row(net: Outline, layer: Layer, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
+    wiring, place = net.wiring, layer.context.index
+    bottoms, tops = ([net.shapes[v] for v in side[place]] for side in (wiring.bottoms, wiring.tops))
+    names = [wiring.names[value] for value in wiring.tops[place]]
     new = [shape for name, shape in zip(names, tops, strict=True) if name not in written.bottom]
     return Row(
         written.name,

@@ -21,8 +21,7 @@ def summary_json(summary: Summary) -> str:
 
 def summary_csv(summary: Summary) -> str:
     rows = (
-        [row.name, row.type, " ".join(dimensions(shape, "x") for shape in row.top_shapes)]
-        + [getattr(row, count) for count in COUNTS]
+        [row.name, row.type, " ".join(_top_shapes(row))] + [getattr(row, count) for count in COUNTS]
         for row in summary.layers
     )
     return as_csv([["name", "type", "top_shapes", *COUNTS], *rows])
@@ -42,11 +41,17 @@ def summary_table(summary: Summary) -> str:
     return "\n".join([*lines, "", *_totals(summary), ""])
 
 
+def _top_shapes(row: Row) -> list[str]:
+    if row.top_shapes is None:
+        return ["?"] * len(row.tops)
+    return [dimensions(shape, "x") for shape in row.top_shapes]
+
+
 def _cells(row: Row) -> Iterator[list[str]]:
     """A line for each top."""
     first, *others = [
-        dimensions(shape, "x") + f" ({shortened(name, 30)})" * (len(row.tops) > 1)
-        for name, shape in zip(row.tops, row.top_shapes, strict=True)
+        shape + f" ({shortened(name, 30)})" * (len(row.tops) > 1)
+        for name, shape in zip(row.tops, _top_shapes(row), strict=True)
     ] or [""]
     parameters, statistics, multiply_adds = (
         f"{count:,}" if count else ""
@@ -66,6 +71,8 @@ def _totals(summary: Summary) -> Iterator[str]:
     each = f", or {totals['multiply_adds'] // batch:,} for each of {batch}" if batch > 1 else ""
     weights, tops = decimal(totals["weight_bytes"]), decimal(totals["top_bytes"])
     yield f"{printable(summary.name or 'The net')}, {summary.phase}: {len(summary.layers):,} layers"
+    if unknown := sum(row.top_shapes is None for row in summary.layers):
+        yield f"Not counted:   {unknown:,} of them, whose shapes are unknown"
     yield f"Parameters:    {totals['parameters']:,}{frozen}"
     if totals["statistics"]:
         yield f"Statistics:    {totals['statistics']:,}"

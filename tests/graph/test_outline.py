@@ -33,7 +33,7 @@ from ..nets import (
 
 def outlined(text, how=outline, **shapes):
     Path("net.prototxt").write_text(text)
-    return how(read_net("net.prototxt"), NetState(phase=TRAIN), shapes)
+    return how(read_net("net.prototxt"), NetState(phase=TRAIN), shapes, runs_python=True)
 
 
 def images(options):

@@ -116,7 +116,7 @@ def test_a_python_layer_that_fails():
     )
     options = 'python_param { module: "wants_data" layer: "L" }'
     net = layer("Python", "-> data label", options) + HEAD + layer("Python", "y -> z", options)
-    (error,), _, (note,) = check(net=net)
+    (error,), _, (note,) = check("net.prototxt --run-python", net)
     assert error.startswith('net.prototxt:4: layer "python_z": its code raised FileNotFoundError')
     assert "taken to be 1 x 3 x 224 x 224" in note
 

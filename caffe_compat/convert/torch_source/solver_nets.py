@@ -23,7 +23,8 @@ def solver_nets(
     Schedule(solver)
     definitions = net_definitions(solver)
     states = net_states(solver, definitions)
-    train, *tests = nets = [outline(*net, shapes) for net in zip(definitions, states, strict=True)]
+    pairs = zip(definitions, states, strict=True)
+    train, *tests = nets = [outline(*net, shapes, runs_python=True) for net in pairs]
     for net in nets:
         if any(net.rests_on_guess(layer.name) for layer in net.sequence if layer.blob_specs):
             cause = "the sizes of the net's weights depend on this data; give --input-shape C,H,W"
