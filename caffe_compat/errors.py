@@ -59,7 +59,8 @@ def _quote(fault: str) -> str | None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """PyTorch has a class for it on a GPU, but on the CPU only a text."""
-    said = any(sign in str(error) for sign in ("out of memory", "can't allocate memory"))
+    signs = "out of memory", "can't allocate memory", "not enough memory"  # the last is Windows's
+    said = any(sign in str(error) for sign in signs)
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and said)
 
 

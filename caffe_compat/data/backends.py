@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
-from itertools import chain, islice, pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from threading import Lock, RLock
 from types import ModuleType
@@ -18,6 +18,7 @@ import numpy as np
 from ..errors import CaffeError, import_extra
 from ..files import Chunk
 from ..proto.binary import check_start
+from .damage import Damage, LmdbIndex, check_leveldb_logs
 from .datum import Colour, RawLayout, decode_datum
 from .records import Record, Records
 
@@ -40,7 +41,6 @@ class Database(Records):
     marker: str  # a file that every such database has
     fault: type[Exception]  # what its library raises
     handle: Any
-    stated_size = 0  # how many records it says that it has, if it keeps count
 
     def __init__(self, path: Path) -> None:
         self.path, self._resolved = path, path.resolve()
@@ -73,28 +73,19 @@ class Database(Records):
         """Something with `get(key)`, for one thread."""
 
     @abstractmethod
-    def _keys_from(self, first: bytes) -> list[bytes]:
-        """Up to _KEYS_AT_ONCE of those that are not before `first`."""
+    def _keys(self) -> Iterator[bytes]:
+        """Each one once. Damage raises, and never hides a record."""
+
+    def _scan(self) -> Iterator[bytes]:
+        key = None
+        for key in self._keys():
+            yield key
+        if key is None:
+            raise CaffeError(f"{self.path}: the database has no records")
 
     @cached_property
     def size(self) -> int:
-        return self.stated_size or sum(map(len, self._runs()))
-
-    def _runs(self) -> Iterator[list[bytes]]:
-        first, found = b"", 0
-        while run := self._keys_from(first):
-            if run[-1] < first:
-                raise self.error(run[-1], "the database is damaged here: its keys are out of order")
-            yield run
-            first, found = run[-1] + b"\0", found + len(run)
-        if self.stated_size not in (0, found):
-            cause = f"it should have {self.stated_size} records, but has {found}"
-            raise CaffeError(f"{self.path}: the database is damaged: {cause}")
-        if not found:
-            raise CaffeError(f"{self.path}: the database has no records")
-
-    def _scan(self) -> Iterator[bytes]:
-        return chain.from_iterable(self._runs())
+        return sum(1 for _ in self._scan())
 
     def keys(self, start: int = 0) -> Iterator[bytes]:
         yield from islice(self._scan(), start and start % self.size, None)
@@ -107,7 +98,9 @@ class Database(Records):
 
     def records(self) -> Iterator[Record]:
         """Each one once."""
-        return chain.from_iterable(map(self.fetch, self._runs()))
+        keys = self._scan()
+        while run := list(islice(keys, _KEYS_AT_ONCE)):
+            yield from self.fetch(run)
 
     def fetch(self, keys: Sequence[bytes]) -> list[Record]:
         with self._visit(), self._reader() as reader:
@@ -150,7 +143,7 @@ class Database(Records):
     def _reporting(self) -> Iterator[None]:
         try:
             yield
-        except self.fault as error:
+        except (self.fault, Damage) as error:
             check_start(self.path / self.marker)
             damaged = f"not a readable {self.backend}: is it damaged or cut short? ({error})"
             raise CaffeError(f"{self.path}: {damaged}") from None
@@ -162,26 +155,20 @@ class Lmdb(Database):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self._reporting():
+            self._index = LmdbIndex(path)
+            weakref.finalize(self, self._index.file.close)
             # Without a lock file, a read-only folder works.
-            self.handle = env = lmdb.open(str(self._resolved), readonly=True, lock=False)
-        self.stored_bytes = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
-        self.stated_size, self._mapping = int(env.stat()["entries"]), Lock()
-        try:
-            self._check_end()
-        except CaffeError:
-            env.close()
-            raise
+            self.handle = lmdb.open(str(self._resolved), readonly=True, lock=False)
+        self.stored_bytes, self._mapping = self._index.stored_bytes, Lock()
 
-    def _check_end(self) -> None:
-        """Reading on into a missing end, or one that is still zeros, would kill the process."""
-        if (self.path / self.marker).stat().st_size < self.stored_bytes:
-            raise CaffeError(f"{self.path}: data.mdb is cut short, as by an interrupted copy")
-        with self._visit(), self._reader() as transaction:
-            transaction.cursor().last()
+    @cached_property
+    def size(self) -> int:
+        return self._index.size or super().size
 
     @contextmanager
     def _visit(self) -> Iterator[None]:
         with self._mapping, self._reporting():
+            self._index.check_length()  # a copy may have been started over it
             yield
             # Mapping the file anew lets go of the pages read, which would add up to all of it.
             self.handle.set_mapsize(self.stored_bytes)
@@ -189,11 +176,9 @@ class Lmdb(Database):
     def _reader(self) -> Any:
         return self.handle.begin(buffers=True)
 
-    def _keys_from(self, first: bytes) -> list[bytes]:
-        with self._visit(), self._reader() as transaction:
-            cursor = transaction.cursor()
-            keys = cursor.iternext(values=False) if cursor.set_range(first) else ()
-            return [bytes(key) for key in islice(keys, _KEYS_AT_ONCE)]
+    def _keys(self) -> Iterator[bytes]:
+        with self._reporting():
+            yield from self._index.keys()
 
 
 def plyvel() -> ModuleType:
@@ -207,13 +192,21 @@ class LevelDb(Database):
         super().__init__(path)
         self.fault = plyvel().Error
         with self._reporting():
+            check_leveldb_logs(path)
             # LevelDB knows its locks, and finds its files later, by the path as given.
-            self.handle = plyvel().DB(str(self._resolved), max_open_files=100)
+            self.handle = plyvel().DB(str(self._resolved), max_open_files=100, paranoid_checks=True)
         self.stored_bytes = sum(file.stat().st_size for file in path.iterdir())
 
     def _reader(self) -> AbstractContextManager[Any]:
         return nullcontext(self.handle)
 
+    def _keys(self) -> Iterator[bytes]:
+        first = b""
+        while run := self._keys_from(first):
+            yield from run
+            first = run[-1] + b"\0"
+
     def _keys_from(self, first: bytes) -> list[bytes]:
-        with self._reporting(), self.handle.iterator(start=first, include_value=False) as keys:
+        options = {"start": first, "include_value": False, "verify_checksums": True}
+        with self._reporting(), self.handle.iterator(**options) as keys:
             return list(islice(keys, _KEYS_AT_ONCE))

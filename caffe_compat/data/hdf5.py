@@ -1,11 +1,13 @@
 """Rows of a list of HDF5 files, in Caffe's order."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..errors import CaffeError
 from ..files import read_lines
+from ..proto.binary import describe
 from ..proto.hdf5 import open_hdf5
 from ..rng.libc import LibcRandom
 from .image_list import listed_path
@@ -67,7 +69,7 @@ class Hdf5Rows:
             for name in self.names:
                 if not getattr(file.get(name), "shape", None):
                     raise CaffeError(f'{path}: it has no array "{name}", only {", ".join(file)}')
-            self.arrays = [np.asarray(file[name], np.float32) for name in self.names]
+            self.arrays = [_floats(file[name], name, path) for name in self.names]
         lengths, shapes = {len(a) for a in self.arrays}, [a.shape[1:] for a in self.arrays]
         if len(lengths) > 1 or 0 in lengths:
             raise CaffeError(f"{path}: {' and '.join(self.names)} must have equally many rows")
@@ -76,6 +78,14 @@ class Hdf5Rows:
         self.shapes, self.rows = shapes, list(range(len(self.arrays[0])))
         if self.random and shuffled:
             self.random.shuffle(self.rows)
+
+
+def _floats(array: Any, name: str, path: Path) -> np.ndarray:
+    try:
+        return np.asarray(array, np.float32)
+    except MemoryError:
+        cause = f'"{name}" is {describe(array.shape)}, which does not fit in memory'
+        raise CaffeError(f"{path}: {cause}; unless the file is damaged, split it up") from None
 
 
 def _paths_in(line: str, listing: Path) -> list[str]:

@@ -5,7 +5,7 @@ The need is a lower bound, and the room an upper one, so that nothing that would
 
 import os
 import re
-import resource
+import sys
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -99,6 +99,10 @@ def _keeping_for_backward(net: Net) -> set[Layer]:
 
 def machine_memory() -> int:
     """What this process could have at most: memory and swap, within any limit set on it."""
+    try:
+        import resource
+    except ImportError:  # Windows, whose swap grows, and which refuses what it cannot provide
+        return sys.maxsize
     sizes, swap = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")], 0
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):

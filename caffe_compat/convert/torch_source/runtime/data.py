@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader, Dataset
 
+from ....data.damage import Damage, LmdbIndex, check_leveldb_logs
+
 Batch = Sequence[Tensor]
 
 
@@ -86,15 +88,25 @@ def open_lmdb(path: Path) -> tuple[Any, list[bytes]]:
     """A reader and its keys. A process can open a database only once."""
     import lmdb
 
-    reader = lmdb.open(str(path), readonly=True, lock=False).begin()
-    return reader, list(reader.cursor().iternext(values=False))
+    try:
+        index = LmdbIndex(path)
+        with index.file:
+            keys = list(index.keys())
+        return lmdb.open(str(path), readonly=True, lock=False).begin(), keys
+    except (Damage, lmdb.Error) as error:
+        sys.exit(f"{path}: not a readable LMDB: is it damaged or cut short? ({error})")
 
 
 @cache
 def open_leveldb(path: Path) -> tuple[Any, list[bytes]]:
     """A reader and its keys. A process can open a database only once."""
-    reader = import_module("plyvel").DB(str(path))
-    return reader, list(reader.iterator(include_value=False))
+    plyvel = import_module("plyvel")
+    try:
+        check_leveldb_logs(path)
+        reader = plyvel.DB(str(path), paranoid_checks=True)
+        return reader, list(reader.iterator(include_value=False, verify_checksums=True))
+    except (Damage, plyvel.Error) as error:
+        sys.exit(f"{path}: not a readable LEVELDB: is it damaged or cut short? ({error})")
 
 
 class Datums(Dataset):
