@@ -69,12 +69,15 @@ def read_lines(path: StrPath) -> list[tuple[int, str]]:
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
-def set_aside(*paths: StrPath) -> dict[Path, Path]:
+def set_aside(*paths: StrPath, into: Path | None = None) -> dict[Path, Path]:
     """Move files or folders to a fresh `set-aside/N` beside them. Returns where each went.
 
-    They keep their names, so that those which name one another still work together.
+    They keep their names, so that those which name one another still work together. They go
+    `into` the folder of an earlier call instead, if those names are free there.
     """
     folders: dict[Path, Path] = {}
+    if into and into.is_dir() and not any(os.path.lexists(into / Path(x).name) for x in paths):
+        folders[into.parents[1]] = into
     moved = {}
     for path in dict.fromkeys(map(Path, paths)):
         try:

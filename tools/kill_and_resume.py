@@ -64,7 +64,7 @@ def main() -> None:
             log.unlink()
             if train(words, log, moments.uniform(0, seconds)):
                 kills += 1
-                while_writing += any(folder.glob(".*"))
+                while_writing += any(folder.glob(".*.partial"))
                 resumed += any(folder.glob("*.solverstate*"))
             failed = train(words, log) or "Passing over" in log.read_text()
             if failed or any(folder.glob(".*")) or take_files(folder) != unbroken:

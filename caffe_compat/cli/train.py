@@ -63,6 +63,8 @@ def run(args: Namespace) -> None:
             requests.from_signals({s: e for s, e in effects.items() if e != "stop"})
         )
         definition = solver_from(args)
+        if not (place and place.rank):
+            stack.enter_context(_claimed(definition))
         solver = _set_up(args, definition, stack.enter_context(_ranks(args, place)))
         solver.requests = requests
         stack.enter_context(requests.from_signals(effects))
@@ -71,6 +73,15 @@ def run(args: Namespace) -> None:
             solver.solve()
         solver.ranks.gather(None)  # the others go on handling signals until rank 0 is done
     log.info("Optimization Done.")
+
+
+def _claimed(definition: SolverDefinition) -> AbstractContextManager[None]:
+    """So that a second run is refused before it takes any memory from the first."""
+    from ..solver.claim import claimed
+    from ..solver.names import SnapshotNames
+
+    writes = definition.param.snapshot or definition.param.snapshot_after_train
+    return claimed(SnapshotNames(definition)) if writes else nullcontext()
 
 
 def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Ranks"]:
@@ -105,7 +116,7 @@ def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "S
         if not snapshot:
             log.info(f"There is no snapshot {names.start}* yet: starting from the beginning.")
     if snapshot:
-        solver.restore(snapshot)
+        solver.restore(snapshot, spared=weights)
     else:
         solver.finetune(weights)
     if ranks.is_root:

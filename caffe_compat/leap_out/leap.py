@@ -26,7 +26,8 @@ from ..proto.text import write_text
 from ..rng.stream import RandomStream
 from ..solver.nets import TRAIN_FIELDS, build_nets, net_definitions
 from ..solver.rules import make_update
-from ..solver.snapshot import SnapshotWriter, load_snapshot
+from ..solver.snapshot import SnapshotWriter
+from ..solver.state import load_snapshot
 from . import edits
 from .channels import Change, follow
 
@@ -182,10 +183,11 @@ def _write(
     }
     param.net, param.snapshot_prefix = str(folder / "net.prototxt"), str(folder / "leap")
     param.test_net.extend(str(folder / files[net]) for net in tests if net is not train)
-    state.ClearField("history")
+    for outdated in ("training", "settings", "written") if state.HasField("resume") else ():
+        state.resume.ClearField(outdated)
 
     writer = SnapshotWriter(SolverDefinition(param, solver.origin), trained.net, trained.arena)
-    writer.check()
+    writer.claim()
     for definition, name in files.items():
         message = copy.deepcopy(definition.param)
         message.ClearField("layer")
@@ -193,7 +195,7 @@ def _write(
         write_text(folder / name, message)
     write_text(folder / "solver.prototxt", param)
     writer.write(state)  # last, so that a folder with a solverstate is complete
-    writer.wait()
+    writer.finish()
     return next(folder.glob("leap_iter_*.solverstate*"))
 
 

@@ -17,6 +17,8 @@ from ..leap_out.leap import Leap, leap_out
 from ..proto.definitions import SolverDefinition, read_solver
 from ..proto.text import override
 from ..shipped_files import users_or_shipped
+from ..solver.claim import claimed
+from ..solver.names import SnapshotNames
 from ..solver.nets import net_definitions
 from ..solver.solver import Solver
 from ..views.progress import progress_bar
@@ -76,7 +78,7 @@ class Run:
         data = self.subject.data
         make_data_set(data, default_folder(data), self.options.source, self.subject.pad)
         self.folder.mkdir(parents=True, exist_ok=True)
-        with log_also_to(self.folder / "log.txt"):
+        with claimed(SnapshotNames(self.definition)), log_also_to(self.folder / "log.txt"):
             log.info(f"Reproducing {self.subject.name} in {self.folder}")
             self._train(Solver(self.definition, engine), record)
         return record

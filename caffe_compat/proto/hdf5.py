@@ -76,12 +76,11 @@ def write_model(path: StrPath, weights: Weights) -> None:
     write_hdf5(path, [("data", None), *items.items(), ("skeleton", np.frombuffer(skeleton, "u1"))])
 
 
-def read_state(path: StrPath) -> Message:
+def read_state(path: StrPath, with_history: bool = True) -> Message:
     with open_hdf5(path) as file:
         state = SolverState(iter=int(file["iter"][0]), current_step=int(file["current_step"][0]))
-        state.history.extend(
-            array_to_blob(file[f"history/{i}"][()]) for i in range(len(file["history"]))
-        )
+        for i in range(len(file["history"])) if with_history else ():
+            state.history.append(array_to_blob(file[f"history/{i}"][()]))
         if "learned_net" in file:
             state.learned_net = decoded(file["learned_net"][()])
         if "resume" in file:

@@ -5,12 +5,13 @@ whatever folder they now are. A file is deleted only if it still holds what the 
 """
 
 import math
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
+from ..files import StrPath
 from ..proto.schema import Message, ResumeState
 from .names import SnapshotNames
+from .state import checksum
 
 
 class Keeper:
@@ -21,13 +22,15 @@ class Keeper:
         self.written: list[Message] = []  # oldest first
         self._score = -math.inf
 
-    def resume(self, written: Iterable[Message]) -> None:
-        self.written = [each for each in written if self._model(each).exists()]
+    def resume(self, written: Iterable[Message], spared: Iterable[StrPath] = ()) -> None:
+        models = {Path(path).resolve() for path in spared}
+        present = (each for each in written if self._model(each).exists())
+        self.written = [each for each in present if self._model(each).resolve() not in models]
         self._score = self.written[-1].score if self.written else -math.inf
 
-    def add(self, iteration: int, model: Path) -> None:
+    def add(self, iteration: int, model_checksum: int) -> None:
         self.written = [each for each in self.written if each.iter != iteration]
-        entry = ResumeState.Written(iter=iteration, checksum=_checksum(model), score=self._score)
+        entry = ResumeState.Written(iter=iteration, checksum=model_checksum, score=self._score)
         self.written.append(entry)
 
     def tested(self, iteration: int, score: float) -> None:
@@ -43,18 +46,10 @@ class Keeper:
         best = max(scored, key=lambda each: each.score, default=None)
         older, newest = present[: -self._count], present[-self._count :]
         for each in older:
-            if each is not best and _checksum(self._model(each)) == each.checksum:
+            if each is not best and checksum(self._model(each)) == each.checksum:
                 for path in reversed(self._names.pair(each.iter)):  # no state without its model
                     Path(path).unlink(missing_ok=True)
         self.written = [each for each in older if each is best] + newest
 
     def _model(self, entry: Message) -> Path:
         return Path(self._names.pair(entry.iter)[0])
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

@@ -1,39 +1,66 @@
-"""Finding the snapshot that `-snapshot latest` means."""
+"""The order of the snapshots under a prefix, and which of them `-snapshot latest` means."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import CaffeError
 from ..glog import log
+from ..proto.schema import Message
 from ..proto.weights import read_weights
 from .names import SnapshotNames
-from .snapshot import find_model, read_state
+from .state import find_model, read_state
+
+
+def standing(state: Message) -> tuple[int, int]:
+    """Greater for a later run, and within a run for a later iteration."""
+    return state.resume.run, state.iter
+
+
+def last_standing(names: SnapshotNames) -> tuple[int, int]:
+    """The greatest under a prefix. Run 0 means that it has no snapshot."""
+    found = [(0, 0)]
+    for path in names.states():
+        with suppress(CaffeError):
+            found.append(standing(read_state(path, with_history=False)))
+    return max(found)
 
 
 def latest_snapshot(names: SnapshotNames) -> Path | None:
-    """The furthest whole snapshot of the run that wrote last, or None if there is no snapshot.
+    """The furthest whole snapshot of the last run, or None if there is no snapshot.
 
-    Neither half is enough: an earlier run may have gone further, and copying shuffles the dates.
+    Copying shuffles dates, so they only tell whether the last run was one that has no number.
     """
-    iterations = names.states()
-    if not iterations:
+    if not (paths := names.states()):
         return None
-    by_date = sorted(iterations, key=lambda p: (p.stat().st_mtime, iterations[p]), reverse=True)
-    if not (found := next(_whole(by_date), None)):
-        raise CaffeError(f"-snapshot latest: none of the snapshots {names.start}* is whole")
-    newest, run = found
-    further = [p for p in by_date[by_date.index(newest) :] if iterations[p] > iterations[newest]]
-    further.sort(key=iterations.__getitem__, reverse=True)
-    return next((path for path, other in _whole(further) if other == run), newest)
-
-
-def _whole(paths: list[Path]) -> Iterator[tuple[Path, tuple[int, int]]]:
-    """Each readable state that has a readable model, with what tells its run from others."""
+    states = {}
     for path in paths:
         try:
-            state = read_state(path)
-            read_weights(find_model(path, state.learned_net))
+            states[path] = read_state(path, with_history=False)
+        except CaffeError as damage:
+            log.warning(f"Passing over a snapshot: {damage}")
+    by_date = sorted(states, key=lambda p: (p.stat().st_mtime, states[p].iter), reverse=True)
+    if not (newest := _first_whole(by_date, states)):
+        raise CaffeError(f"-snapshot latest: none of the snapshots {names.start}* is whole")
+    last = states[newest]
+    later = [p for p in by_date[by_date.index(newest) :] if standing(states[p]) > standing(last)]
+    if not last.resume.HasField("run"):
+        later = [p for p in later if _marks(states[p]) == _marks(last)]
+    later.sort(key=lambda p: standing(states[p]), reverse=True)
+    return _first_whole(later, states) or newest
+
+
+def _marks(state: Message) -> tuple[int, int]:
+    return state.resume.first_weights, state.resume.settings
+
+
+def _first_whole(paths: Iterable[Path], states: dict[Path, Message]) -> Path | None:
+    for path in paths:
+        try:
+            read_state(path)
+            read_weights(find_model(path, states[path].learned_net))
         except CaffeError as damage:
             log.warning(f"Passing over a snapshot: {damage}")
         else:
-            yield path, (state.resume.first_weights, state.resume.settings)
+            return path
+    return None

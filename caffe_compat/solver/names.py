@@ -22,6 +22,7 @@ class SnapshotNames:
         self.hdf5 = enum_name(solver.param, "snapshot_format") == "HDF5"
         self.start = f"{snapshot_prefix(solver)}_iter_"
         self.folder, self._name = Path(self.start).parent, Path(self.start).name
+        self.lock = f".{self._name}lock"
 
     def pair(self, iteration: int) -> tuple[str, str]:
         """The caffemodel and the solverstate."""
@@ -39,4 +40,6 @@ class SnapshotNames:
         return f".{self._name}{iteration}.", ".partial"
 
     def leftovers(self) -> list[Path]:
-        return list(self.folder.glob(f".{glob.escape(self._name)}[0-9]*.partial"))
+        """Not those of a prefix that starts with one of this one's names."""
+        pattern = re.compile(rf"\.{re.escape(self._name)}\d+\..*")
+        return [path for path in self.folder.glob(".*.partial") if pattern.fullmatch(path.name)]

@@ -1,7 +1,5 @@
 """What a snapshot adds to Caffe's, so that resuming equals never stopping."""
 
-import copy
-import zlib
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +15,7 @@ from ..glog import log
 from ..graph.net import Net
 from ..layers.base import Layer
 from ..proto.schema import Message, ResumeState
+from .changes import settings_checksum
 
 VERSION = 1
 
@@ -34,7 +33,7 @@ class RunState:
     ) -> None:
         self._solver_type, self._nets, self._ranks = solver.type, nets, ranks
         self._loss_window, self._loss_scale = loss_window, loss_scale
-        self._stream, self._settings = nets[0].noise.stream, _settings_checksum(solver, nets[0])
+        self._stream, self._settings = nets[0].noise.stream, settings_checksum(solver, nets[0])
         self.first_weights = 0  # their checksum
 
     def save(self) -> Message:
@@ -113,11 +112,3 @@ def _paired(layers: Sequence[_L], saved: Sequence[Message]) -> Iterator[tuple[_L
         if entry := next((entry for entry in left if entry.layer == layer.name), None):
             left.remove(entry)
             yield layer, entry
-
-
-def _settings_checksum(solver: Message, net: Net) -> int:
-    solver = copy.deepcopy(solver)
-    for incidental in "max_iter", "display", "snapshot", "snapshot_prefix":
-        solver.ClearField(incidental)
-    messages = solver, *(layer.param for layer in net.sequence)
-    return zlib.crc32(b"".join(message.SerializeToString() for message in messages))

@@ -1,46 +1,52 @@
 """Snapshots on disk: a caffemodel and a solverstate, written off the training thread."""
 
 import filecmp
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from itertools import chain
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from stat import S_IMODE, S_IWUSR
 
 import numpy as np
-import torch
 
 from ..engine.arena import Arena
 from ..errors import CaffeError
-from ..files import StrPath, write_atomically
+from ..files import StrPath, set_aside
 from ..glog import log
 from ..graph.net import Net
-from ..graph.weights import check_savable, load_weights, write_model
+from ..graph.weights import check_savable, write_model
 from ..proto import hdf5
-from ..proto.binary import blob_chunks, blob_fits, blob_to_array, check_size, describe, read_binary
+from ..proto.binary import check_size
 from ..proto.definitions import SolverDefinition
-from ..proto.schema import Message, SolverState
-from ..proto.weights import read_weights
-from ..proto.wire import embed
+from ..proto.schema import Message
+from .claim import claimed
 from .keep import Keeper
+from .latest import last_standing, standing
 from .names import SnapshotNames
+from .state import checksum, write_state
 
 
 class SnapshotWriter:
+    """It overwrites only what it has itself just written, and sets aside all else in its way."""
+
     def __init__(
         self, solver: SolverDefinition, net: Net, arena: Arena, keep: int | None = None
     ) -> None:
         self._solver, self._net, self._arena = solver, net, arena
         self.names = SnapshotNames(solver)
         self._keeper = Keeper(self.names, keep) if keep else None
+        self._run: int | None = None  # its number, once it has a snapshot under this prefix
         self._newest: StrPath | None = None  # the last whole solverstate of this run
+        self._written: tuple[int, int] | None = None  # the last iteration, and its model's checksum
+        self._aside: Path | None = None  # the folder of what it has set aside
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        self._release: Callable[[], object] | None = None
 
-    def check(self) -> None:
-        """Make the folder, and fail now if a snapshot would fail later."""
+    def claim(self) -> None:
+        """Make the folder, hold the prefix, and fail now if a snapshot would fail later."""
         check_savable(self._net, self.names.hdf5, self._solver.param.snapshot_diff)
         if not self.names.hdf5:
             size = sum(slot.nbytes for slot in self._arena.history)
@@ -52,17 +58,24 @@ class SnapshotWriter:
         except OSError as error:
             cause = f"cannot write snapshots in {folder}: {error.strerror}"
             raise self._solver.error(cause, "snapshot_prefix") from None
+        if not self._release:
+            stack = ExitStack()
+            stack.enter_context(claimed(self.names))
+            self._release = weakref.finalize(self, stack.close)  # a script may just drop its solver
 
-    def remove_leftovers(self) -> None:
-        """Those of a run that was killed as it wrote."""
-        for path in self.names.leftovers():
-            with suppress(OSError):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+    def finish(self) -> None:
+        """Wait, and let go of the prefix."""
+        try:
+            self.wait()
+        finally:
+            release, self._release = self._release, None
+            if release:
+                release()
 
     def write(self, state: Message) -> None:
         """Copy the arena now and write it in the background. `state` lacks only the arrays."""
         self.wait()
-        self.check()
+        self.claim()
         arena, net, is_hdf5 = self._arena, self._net, self.names.hdf5
         state.learned_net, state_path = self.names.pair(state.iter)
         weights, history = arena.frozen(arena.weights), [arena.frozen(h) for h in arena.history]
@@ -78,14 +91,14 @@ class SnapshotWriter:
                         f"its weights are not finite at iteration {state.iter}, so were not saved"
                     )
                     raise learnable.users[0][0].error(cause)
-            with self._staged(state.iter) as (model_file, state_file):
-                write_model(model_file, net, weights, diffs, is_hdf5)
-                if self._keeper:
-                    self._keeper.add(state.iter, model_file)
-                    state.resume.written.extend(self._keeper.written)
-                arrays = (slot(learnable.blob) for slot in history for learnable in net.learnables)
-                (hdf5.write_state if is_hdf5 else _write_state)(state_file, state, arrays)
-            self._newest = state_path
+            with self._staged(state.iter) as (new_model, new_state):
+                write_model(new_model, net, weights, diffs, is_hdf5)
+                if not self._is_just_resumed(state.iter, new_model):
+                    self._sign(state, crc := checksum(new_model))
+                    arrays = (slot(each.blob) for slot in history for each in net.learnables)
+                    (hdf5.write_state if is_hdf5 else write_state)(new_state, state, arrays)
+                    self._put_in_place(state.iter, new_model, new_state)
+                    self._newest, self._written = state_path, (state.iter, crc)
             if self._keeper:
                 self._keeper.prune()
 
@@ -101,78 +114,63 @@ class SnapshotWriter:
         if self._writing and self._writing.done():
             self.wait()
 
-    def resumed_from(self, path: StrPath, state: Message) -> None:
-        self._newest = path
+    def resumed_from(self, path: StrPath, state: Message, spared: Iterable[StrPath]) -> None:
+        """From the prefix's last snapshot its run goes on. From any other, a new run branches."""
+        self.wait()
+        is_here = any(map(Path(path).samefile, filter(Path.exists, self.names.states())))
+        goes_on = is_here and standing(state) == last_standing(self.names)
+        self._run = state.resume.run if goes_on else None
+        self._newest, self._written = path, None
         if self._keeper:
-            self._keeper.resume(state.resume.written)
+            self._keeper.resume(state.resume.written if goes_on else (), spared)
 
     def tested(self, iteration: int, score: float) -> None:
         if self._keeper:
             self.wait()
             self._keeper.tested(iteration, score)
 
+    def _is_just_resumed(self, iteration: int, new_model: Path) -> bool:
+        """Whether this very snapshot is the one that the run was resumed from."""
+        model, state = map(Path, self.names.pair(iteration))
+        with suppress(OSError):
+            if self._newest and not self._written and state.samefile(self._newest):
+                return filecmp.cmp(model, new_model, shallow=False)
+        return False
+
+    def _sign(self, state: Message, model_checksum: int) -> None:
+        self._run = self._run or last_standing(self.names)[0] + 1
+        if state.HasField("resume"):  # a leap-out from Caffe's snapshot has none
+            state.resume.run, state.resume.model = self._run, model_checksum
+        if self._keeper:
+            self._keeper.add(state.iter, model_checksum)
+            state.resume.written.extend(self._keeper.written)
+
     @contextmanager
     def _staged(self, iteration: int) -> Iterator[tuple[Path, Path]]:
-        """Where to write a pair. Whenever the process dies, a solverstate has its own model."""
+        """Where to put a pair together."""
         model, state = map(Path, self.names.pair(iteration))
         start, end = self.names.staging(iteration)
         try:
             with tempfile.TemporaryDirectory(end, start, self.names.folder) as folder:
-                new_model, new_state = Path(folder, model.name), Path(folder, state.name)
-                yield new_model, new_state
-                if not (model.exists() and filecmp.cmp(model, new_model, shallow=False)):
-                    state.unlink(missing_ok=True)
-                new_model.replace(model)
-                new_state.replace(state)
+                yield Path(folder, model.name), Path(folder, state.name)
         except (CaffeError, OSError) as error:
             cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
             intact = f". The last snapshot, {self._newest}, is intact" if self._newest else ""
             raise CaffeError(f"cannot write {model} and its state: {cause}{intact}") from None
 
-
-def _write_state(path: StrPath, state: Message, history: Iterable[np.ndarray]) -> None:
-    blobs = (embed(SolverState, "history", blob_chunks(array)) for array in history)
-    write_atomically(path, chain([state.SerializeToString()], chain.from_iterable(blobs)))
-
-
-def read_state(path: StrPath) -> Message:
-    if str(path).removesuffix(".h5").endswith(".caffemodel"):
-        raise CaffeError(f"{path}: -snapshot takes a .solverstate; a .caffemodel goes to -weights")
-    state = (
-        hdf5.read_state(path)
-        if hdf5.is_hdf5(path)
-        else read_binary(path, SolverState(), "solverstate")
-    )
-    if not state.HasField("iter"):
-        raise CaffeError(f"{path}: not a solverstate")
-    return state
-
-
-def load_snapshot(path: StrPath, net: Net, arena: Arena) -> Message:
-    """Load a solverstate's history and its model's weights, and return the rest of the state."""
-    state = read_state(path)
-    places = [(slot, learnable) for slot in arena.history for learnable in net.learnables]
-    if len(state.history) != len(places):
-        raise CaffeError(
-            f"{path}: it has {len(state.history)} history blobs, where this net and solver type "
-            f"have {len(places)}. To start a different one from its weights, use -weights"
-        )
-    for (slot, learnable), stored in zip(places, state.history, strict=True):
-        array, shape = blob_to_array(stored, str(path)), learnable.blob.shape
-        if not blob_fits(stored, shape):
-            cause = f"its blob is {describe(shape)}, but in {path} {describe(array.shape)}"
-            raise learnable.users[0][0].error(cause)
-        arena.view(slot, learnable.blob).copy_(torch.from_numpy(array).view(shape))
-    if state.learned_net:
-        load_weights([net], [read_weights(find_model(Path(path), state.learned_net))])
-    state.ClearField("history")
-    return state
-
-
-def find_model(state: Path, learned_net: str) -> Path:
-    written = Path(learned_net)
-    # Beside the state first: if the pair was moved, the old path may hold another run's model.
-    for place in state.parent / written.name, written:
-        if place.is_file():
-            return place
-    raise CaffeError(f"{state}: its weights, {written}, are neither there nor beside it")
+    def _put_in_place(self, iteration: int, new_model: Path, new_state: Path) -> None:
+        """A state leaves first and arrives last, so that it is never beside another's model."""
+        model, state = map(Path, self.names.pair(iteration))
+        for old, new in (model, new_model), (state, new_state):
+            with suppress(OSError):  # what was private stays so
+                new.chmod(S_IMODE(old.stat().st_mode) | S_IWUSR)
+        is_own = self._written and self._written[0] == iteration and model.is_file()
+        if is_own and self._written == (iteration, checksum(model)):
+            if not filecmp.cmp(model, new_model, shallow=False):
+                state.unlink(missing_ok=True)
+        elif earlier := [path for path in (state, model) if path.is_file() or path.is_symlink()]:
+            self._aside = set_aside(*earlier, into=self._aside)[earlier[0]].parent
+            names = " and ".join(path.name for path in reversed(earlier))
+            log.warning(f"Set the earlier {names} aside in {self._aside}")
+        new_model.replace(model)
+        new_state.replace(state)

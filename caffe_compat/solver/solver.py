@@ -22,6 +22,7 @@ from ..proto.definitions import SolverDefinition
 from ..proto.schema import Message, SolverState
 from ..proto.weights import read_weights
 from ..rng.stream import RandomStream
+from .changes import training_of, warn_of_changes
 from .debug import DebugRunner
 from .memory import suggesting_smaller_batches
 from .nets import check_settings
@@ -31,7 +32,8 @@ from .report import Display, report_clipping
 from .resume import RunState
 from .rules import bias_correction, make_update
 from .signals import Requests
-from .snapshot import SnapshotWriter, load_snapshot
+from .snapshot import SnapshotWriter
+from .state import load_snapshot, read_state
 from .testing import Tester
 
 
@@ -102,13 +104,18 @@ class Solver:
         start_alike(self.arena, self.ranks)
         self._state.first_weights = zlib.crc32(self.arena.weights.cpu().numpy().data)
 
-    def restore(self, path: StrPath) -> None:
+    def restore(self, path: StrPath, spared: Sequence[StrPath] = ()) -> None:
+        """`keep` deletes none of the `spared` models, even if this run wrote them."""
         log.info(f"Resuming from {path}")
-        loaded = load_snapshot(path, self.net, self.arena) if self.ranks.is_root else None
+        loaded = None
+        if self.ranks.is_root:
+            saved = read_state(path, with_history=False)
+            warn_of_changes(path, saved, self.definition, self.net, self.engine.precision)
+            loaded = load_snapshot(path, self.net, self.arena)
+            self.snapshots.resumed_from(path, loaded, spared)
         state: Message = self.ranks.gather(loaded)[0]
         start_alike(self.arena, self.ranks)
         self.iter, self.schedule.current_step = state.iter, max(state.current_step, 0)
-        self.snapshots.resumed_from(path, state)
         if state.HasField("resume"):
             self._state.restore(state.resume, str(path))
         else:
@@ -120,33 +127,35 @@ class Solver:
     def solve(self) -> None:
         """Train to max_iter, or until a stop is requested. Call `finetune` or `restore` first."""
         param = self.param
-        if self.ranks.is_root:
-            self.snapshots.remove_leftovers()
-            if param.snapshot or param.snapshot_after_train:
-                self.snapshots.check()
+        if self.ranks.is_root and (param.snapshot or param.snapshot_after_train):
+            self.snapshots.claim()
         log.info(f"Solving {self.net.name}")
         log.info(f"Learning Rate Policy: {param.lr_policy}")
+        if self.iter and self.iter >= param.max_iter:
+            log.warning(
+                f"{self.definition.origin.at('max_iter')}: nothing is left to do: max_iter is "
+                f"{param.max_iter}, and {self.iter} iterations are done. To train on, raise it"
+            )
         try:
             stopped = self.step(param.max_iter - self.iter)
             if (stopped or param.snapshot_after_train) and not self._due(param.snapshot):
                 self.snapshot()
-        finally:
             self.snapshots.wait()
-        if stopped:
-            log.info("Optimization stopped early.")
-            return
-        if self._due(param.display):
-            self._losses.append(self.train_step.runner.score().loss.item())
-            log.info(f"Iteration {self.iter}, loss = {self.loss:g}")
-        if self._due(param.test_interval):
-            self.test_all()
-        self.snapshots.wait()
-        log.info("Optimization Done.")
+            if not stopped and self._due(param.display):
+                self._losses.append(self.train_step.runner.score().loss.item())
+                log.info(f"Iteration {self.iter}, loss = {self.loss:g}")
+            if not stopped and self._due(param.test_interval):
+                self.test_all()
+        finally:
+            self.snapshots.finish()
+        log.info("Optimization stopped early." if stopped else "Optimization Done.")
 
     def step(self, count: int) -> bool:
         """Run iterations, with the tests, displays and snapshots that fall due. True if stopped."""
         param, requests, stop = self.param, self.requests, False
         self._display = Display(self.net, param.display, self.iter)
+        if self.ranks.is_root and 0 < param.snapshot <= self.iter % (param.snapshot or 1) + count:
+            self.snapshots.claim()  # a refusal comes before the work, not after it
         for _ in range(count):
             if self._due(param.test_interval) and (self.iter or param.test_initialization):
                 self.test_all()
@@ -205,8 +214,10 @@ class Solver:
         self.requests.snapshot = False
         resume = self._before_test or self._state.save()
         if self.ranks.is_root:
-            step = self.schedule.current_step
-            self.snapshots.write(SolverState(iter=self.iter, current_step=step, resume=resume))
+            state = SolverState(iter=self.iter, current_step=self.schedule.current_step)
+            state.resume.CopyFrom(resume)
+            state.resume.training.CopyFrom(training_of(self.param, self.net, self.engine.precision))
+            self.snapshots.write(state)
 
     def _due(self, interval: int) -> bool:
         return bool(interval) and self.iter % interval == 0

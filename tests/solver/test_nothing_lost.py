@@ -21,6 +21,7 @@ from caffe_compat.solver import signals
 from caffe_compat.solver.keep import Keeper
 from caffe_compat.solver.names import SnapshotNames
 from caffe_compat.solver.solver import Solver
+from caffe_compat.solver.state import checksum
 
 from ..nets import REPOSITORY, SMALL_NET, assert_close, refusal, run, stored, write_solver
 from .processes import Started
@@ -61,22 +62,46 @@ def die_at_file_operation(number):
     sys.addaudithook(audit)
 
 
-@pytest.mark.parametrize("seed", [6, 7])
-def test_a_kill_while_overwriting_a_snapshot_never_mixes_two_runs(seed):
-    """With the first run's seed, the snapshot must not even vanish for a moment."""
-    rerun = f"{TRAIN} --set random_seed={seed}"
-    write_solver("max_iter: 1")
+def contents():
+    return {path.read_bytes() for path in Path().rglob("run_iter_*")}
+
+
+def test_a_kill_during_a_rerun_loses_nothing_and_never_mixes_two_runs():
+    rerun = f"{TRAIN} --set random_seed=7"
+    run(f"train -solver {write_solver('max_iter: 1')}")
+    first = pair(1)
     run(rerun)
     second = pair(1)
     for number in count():
-        run(TRAIN)
-        assert not list(Path().glob(".*"))
-        first = pair(1)
+        shutil.rmtree("set-aside")
+        for kind, content in zip(("caffemodel", "solverstate"), first, strict=True):
+            Path(f"run_iter_1.{kind}").write_bytes(content)
         if Started(rerun, prepare=partial(die_at_file_operation, number)).status() == 0:
             break
-        if seed == 6 or Path("run_iter_1.solverstate").exists():
+        assert contents() >= set(first)
+        if Path("run_iter_1.solverstate").exists():
             assert pair(1) in (first, second)
-    assert number > 4
+        run(rerun)  # which no lock keeps out
+        assert contents() >= set(first)
+        assert not list(Path().glob(".*"))
+    assert number > 5
+
+
+def die_before_the_state_is_named():
+    def audit(event, arguments):
+        if event == "os.rename" and arguments[1] == "run_iter_1.solverstate":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(audit)
+
+
+def test_a_snapshot_that_a_kill_cut_in_two_is_finished():
+    write_solver("max_iter: 1")
+    assert Started(TRAIN, prepare=die_before_the_state_is_named).status()
+    assert Path("run_iter_1.caffemodel").exists()
+    assert not Path("run_iter_1.solverstate").exists()
+    assert resumed_from(run(LATEST)) == ["run_iter_1.solverstate"]
+    assert not Path("set-aside").exists()
 
 
 def test_kills_at_random_moments():
@@ -177,7 +202,7 @@ def test_keep_deletes_nothing_that_another_run_wrote():
     assert iterations() == [3, 4, 6]
     run(f"{TRAIN} --set random_seed=1 --set snapshot=0 --set max_iter=4")
     run(f"{TRAIN} --keep 1 -snapshot run_iter_6.solverstate")
-    assert iterations() == [3, 4, 10]
+    assert iterations() == [3, 4, 6, 10]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -192,7 +217,7 @@ def test_whatever_the_scores_the_newest_and_the_best_remain(scores, count):
     for iteration, score in enumerate(scores):
         for name in names.pair(iteration):
             Path(name).write_text(name)
-        keeper.add(iteration, Path(names.pair(iteration)[0]))
+        keeper.add(iteration, checksum(Path(names.pair(iteration)[0])))
         keeper.prune()
         keeper.tested(iteration, score)
     finite = [score for score in scores if score == score]

@@ -38,7 +38,7 @@ def test_on_a_terminal_a_bar_replaces_the_displays_but_log_dir_has_them(monkeypa
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", str(width))
     log = run(f"train -solver {write_solver(TESTED)}")
-    shown = on_terminal(f"{TRAIN} -log_dir logs")
+    shown = on_terminal(f"{TRAIN} -log_dir logs --set snapshot_prefix=again")
     loss, accuracy = figures(log, "Iteration 10, loss")[0], figures(log, " +Test.*accuracy")[-1]
     for part in "10/10", f"loss {loss:#.4g}", "lr 0.01", f"test accuracy {accuracy:.2%}":
         assert part in shown.rpartition("Testing net")[2]
