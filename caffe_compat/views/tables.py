@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 
-from rich.cells import cell_len
 from rich.filesize import decimal
 
 from ..errors import printable
 from .summary import COUNTS, Row, Summary
-from .text import as_csv, dimensions, shortened
+from .text import aligned, as_csv, dimensions, shortened
 
 HEADINGS = ("layer", "type", "top", "parameters", "statistics", "multiply-adds", "memory")
 TEXT_COLUMNS = 3
@@ -28,17 +27,8 @@ def summary_csv(summary: Summary) -> str:
 
 
 def summary_table(summary: Summary) -> str:
-    """Laid out here, since a table of rich's takes seconds for a deep net."""
     rows = [cells for row in summary.layers for cells in _cells(row)]
-    columns = [c for c in zip(HEADINGS, *rows, strict=True) if any(c[1:])]
-    padded = []
-    for column in columns:
-        width = max(map(cell_len, column))
-        align = str.ljust if column[0] in HEADINGS[:TEXT_COLUMNS] else str.rjust
-        cells = [column[0], "-" * width, *column[1:]]
-        padded.append([align(cell, width + len(cell) - cell_len(cell)) for cell in cells])
-    lines = ("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
-    return "\n".join([*lines, "", *_totals(summary), ""])
+    return "\n".join([*aligned(HEADINGS, rows, TEXT_COLUMNS), "", *_totals(summary), ""])
 
 
 def _top_shapes(row: Row) -> list[str]:
