@@ -11,6 +11,8 @@ from pathlib import Path
 log = logging.getLogger("caffe_compat")
 # The lines that come every few iterations, which a progress bar takes the place of.
 routine_log = log.getChild("routine")
+# The solver and its nets in full, which are for a file and would flood a screen.
+experiment_log = log.getChild("experiment")
 
 
 class GlogFormatter(logging.Formatter):
@@ -28,6 +30,8 @@ class GlogFormatter(logging.Formatter):
 def _stderr_handler() -> logging.Handler:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(GlogFormatter())
+    if sys.stderr and (sys.stderr.isatty() or "ipykernel" in type(sys.stderr).__module__):
+        handler.addFilter(lambda record: record.name != experiment_log.name)
     return handler
 
 

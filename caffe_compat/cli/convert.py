@@ -1,4 +1,4 @@
-"""convert a net, solver, weights or mean to another format, and verify the result"""
+"""convert a net, solver, log, weights or mean to another format, and verify the result"""
 
 from argparse import ArgumentParser, Namespace
 
@@ -9,7 +9,7 @@ from .input_shapes import add_input_shape_flag
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="IN", help="a net, solver, weights or mean file, or torchvision:NAME")
+    add("source", metavar="IN", help="a net, solver, log, weights or mean, or torchvision:NAME")
     add(
         "target",
         metavar="OUT",

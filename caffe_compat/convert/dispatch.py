@@ -31,7 +31,7 @@ def convert(
     level: int = 0,
     stages: Sequence[str] = (),
 ) -> Conversion:
-    """Convert a net, solver, weights or mean file, or "torchvision:NAME", by the files' extensions.
+    """Convert a net, solver, log, weights or mean, or "torchvision:NAME", by the files' extensions.
 
     `input_shapes` is by blob name, with "" for the first input. Unless the result agrees with the
     source, this raises CaffeError and writes nothing.
@@ -56,6 +56,10 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
         from .means import convert_mean
 
         return convert_mean(Path(job.source), path)
+    if source is Kind.LOG:
+        from .from_log import convert_log
+
+        return convert_log(job, path)
     if source is target is Kind.WEIGHTS and job.is_plain:
         from ..proto.weights import read_weights
         from .weights import save_weights

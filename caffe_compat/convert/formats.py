@@ -1,5 +1,6 @@
 """What a file is, by its name."""
 
+import re
 from enum import Enum
 from pathlib import Path
 
@@ -17,16 +18,20 @@ class Kind(Enum):
     WEIGHTS = (".caffemodel", ".h5", ".hdf5", ".safetensors", ".pt", ".pth", ".npz")
     MEAN = (".binaryproto", ".npy")
     EXPORT = (".py", ".onnx")
+    LOG = (".log", ".gz", ".bz2", ".xz")
     TORCHVISION = ()
 
 
 _KINDS = {extension: kind for kind in Kind for extension in kind.value}
+_TARGETS = {extension: kind for extension, kind in _KINDS.items() if kind is not Kind.LOG}
+# Outside a prototxt's strings and comments: the start of a line of glog's, or that of a solver.
+_LOG_LINE = re.compile(rb'(?m)^[^#"\n]*?(?:[IWEF]\d{4,8} \d\d:\d\d:|Initializing solver from)')
 
 
 def target_kind(path: Path) -> Kind:
-    if kind := _KINDS.get(path.suffix.lower()):
+    if kind := _TARGETS.get(path.suffix.lower()):
         return kind
-    hint = suggestion(path.suffix, _KINDS) or f"; use one of {', '.join(_KINDS)}"
+    hint = suggestion(path.suffix, _TARGETS) or f"; use one of {', '.join(_TARGETS)}"
     raise CaffeError(f"{path}: its extension names no format{hint}")
 
 
@@ -41,6 +46,8 @@ def source_kind(name: str, target: Kind) -> Kind:
         raise CaffeError(f"{name}: {extension} files can be written, but not read; {hint}")
     if name.removesuffix(".h5").endswith(".solverstate"):
         raise CaffeError(f"{name}: a solverstate holds no weights; convert its caffemodel")
+    if not kind and _LOG_LINE.search(read_bytes(name, 2**20)):
+        return Kind.LOG
     if kind or not binary:
         return kind or Kind.TEXT
     return Kind.MEAN if target is Kind.MEAN else Kind.WEIGHTS

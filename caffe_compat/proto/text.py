@@ -21,11 +21,15 @@ MAX_FAULTS = 50
 
 
 def read_text(path: StrPath, message: Message) -> Origin:
-    return _parsed(_source(path), message)[1]
+    return parse_text(_source(path), message)
 
 
 def read_net_or_solver(path: StrPath) -> tuple[Message, Origin]:
     return _parsed(_source(path), None)
+
+
+def parse_text(source: Source, message: Message) -> Origin:
+    return _parsed(source, message)[1]
 
 
 def write_text(path: StrPath, message: Message) -> None:

@@ -8,6 +8,7 @@ from ..graph.net import Net
 from ..layers.fed import Reading
 from ..proto.definitions import SolverDefinition
 from ..rng.stream import RandomStream
+from .experiment import log_experiment
 from .nets import build_nets, net_definitions
 
 _MAY_DIFFER_BY_MACHINE = ("net", "train_net", "test_net", "weights", "snapshot_prefix", "device_id")
@@ -19,8 +20,9 @@ def build_own_nets(
     """As in Caffe, rank k has seed + k and records k, k + count, ..., and only rank 0 tests."""
     if solver.param.random_seed >= 0:
         stream.reseed(solver.param.random_seed)
-    log.info(f"Random seed: {stream.seed}")
     seed, definitions = ranks.gather(stream.seed)[0], net_definitions(solver)
+    log_experiment(solver, definitions, engine.precision, ranks.count)
+    log.info(f"Random seed: {stream.seed}")
     if not ranks.is_root:
         stream.reseed(seed + ranks.rank)
         del definitions[1:]

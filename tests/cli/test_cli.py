@@ -25,7 +25,10 @@ def test_flags_as_caffe_takes_them(flags):
 
 def test_log_lines_have_glogs_prefix(capsys):
     main(["train", "-solver", write_solver("max_iter: 1")])
-    lines = capsys.readouterr().err.splitlines()
+    # As in Caffe, the solver and each net are one message of many lines.
+    lines = re.sub(
+        r"(?<=from parameters: )(\n[a-z }].*)+", "", capsys.readouterr().err
+    ).splitlines()
     assert len(lines) > 10
     assert all(re.match(r"I\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ [\w.]+:\d+\] ", line) for line in lines)
 
@@ -33,7 +36,7 @@ def test_log_lines_have_glogs_prefix(capsys):
 def test_log_dir_gets_a_copy_of_the_log():
     log = run(f"train -solver {write_solver('max_iter: 1')} --log_dir=logs -alsologtostderr")
     (file,) = Path("logs").iterdir()
-    assert [line.partition("] ")[2] for line in file.read_text().splitlines()] == log
+    assert [line.split("] ", 1)[-1] for line in file.read_text().splitlines()] == log
 
 
 def test_a_name_that_the_locale_cannot_spell(monkeypatch):
