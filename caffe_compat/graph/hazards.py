@@ -24,6 +24,13 @@ def hazards(net: Net, iter_size: int | None = None) -> Iterator[str]:
         if layer.is_loss and node.tops[0] in read:
             cause = "another layer reads this loss, which makes Caffe miscount the total loss"
             yield layer.definition.describe(cause + _SUFFIX)
+        if isinstance(layer, Scale) and iter_size and node.bottoms[0] in net.blocked:
+            # A producer with no other top skips its backward pass, and so never reads them.
+            siblings = net.wiring.tops[net.wiring.producers[node.bottoms[0]]]
+            learns = layer in learning or net.blocked.isdisjoint(node.bottoms[1:] or node.bottoms)
+            if learns and not net.blocked.issuperset(siblings):
+                cause = "despite propagate_down: false, Caffe adds scratch values to the gradient"
+                yield layer.definition.describe(cause + _SUFFIX)
         if isinstance(layer, Scale) and len(node.bottoms) == 1 and (iter_size or 1) > 1:
             shape = net.shapes[node.bottoms[0]]
             if layer in learning and set(shape[: layer.first_axis]) <= {1}:
