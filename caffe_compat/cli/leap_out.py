@@ -49,6 +49,8 @@ def run(args: Namespace) -> None:
 
     leap = Leap(dict(args.widen), dict(args.insert), args.reinit, args.freeze)
     state = leap_out(solver_from(args), args.snapshot, leap, args.out)
-    command = ["train", "-solver", str(args.out / "solver.prototxt"), "-snapshot", str(state)]
+    solver = args.out / "solver.prototxt"
+    # A backslash would be put in quotes that Windows's cmd does not know.
+    command = ["train", "-solver", solver.as_posix(), "-snapshot", Path(state).as_posix()]
     flags = ["-level", str(args.level)] if args.level else []
     print(f"To carry on: caffe-compat {shlex.join(command + flags)}")

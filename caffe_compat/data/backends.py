@@ -25,7 +25,7 @@ from .records import Record, Records
 _KEYS_AT_ONCE = 256
 _BYTES_PER_THREAD, _MOST_THREADS = 1 << 22, 4
 
-_open: dict[tuple[int, int], tuple["weakref.ref[Database]", Any]] = {}
+_open: dict[tuple[int, int | Path], tuple["weakref.ref[Database]", Any]] = {}
 _opening = RLock()
 
 
@@ -52,7 +52,7 @@ class Database(Records):
     def shared(cls, path: Path) -> "Database":
         """Neither kind can be opened twice in a process, so its readers share one object."""
         status = (path / cls.marker if cls is Lmdb else path).stat()  # LevelDB replaces its marker
-        identity = status.st_dev, status.st_ino
+        identity = status.st_dev, status.st_ino or path.resolve()  # some drives number no files
         with _opening:
             if identity in _open:
                 reference, handle = _open[identity]

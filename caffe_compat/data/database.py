@@ -1,5 +1,6 @@
 """Opening and writing databases."""
 
+import os
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -56,6 +57,8 @@ def _write_lmdb(path: Path, batches: Iterable[list[Record]]) -> None:
             with env.begin(write=True) as transaction:
                 transaction.cursor().putmulti(batch)
         env.sync(True)
+        used = (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+    os.truncate(path / Lmdb.marker, used)  # on Windows the file is as large as the map
 
 
 def _write_leveldb(path: Path, batches: Iterable[list[Record]]) -> None:

@@ -123,6 +123,6 @@ def locate_data(origin: Origin, name: str) -> Path:
     if (database or mean) and data_set in DATA_SETS:
         command = ["caffe-compat", "data", data_set, *(["--pad", pad] if pad else [])]
         if missing.parent != default_folder(data_set):
-            command += ["--out", str(missing.parent)]
+            command += ["--out", missing.parent.as_posix()]
         raise origin.error(f"{not_found(name)}. To make it, run: {shlex.join(command)}")
     return origin.find(name)  # which says where else it might be

@@ -101,14 +101,15 @@ def machine_memory() -> int:
     """What this process could have at most: memory and swap, within any limit set on it."""
     try:
         import resource
-    except ImportError:  # Windows, whose swap grows, and which refuses what it cannot provide
-        return sys.maxsize
-    sizes, swap = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")], 0
+
+        sizes, swap = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")], 0
+    except (ImportError, AttributeError):
+        return sys.maxsize  # Windows grows its swap, and itself refuses what it cannot provide
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
+            sizes.append(int(Path(path).read_bytes()))
     with suppress(OSError):
-        swaps = re.findall(r"SwapTotal: *(\d+) kB", Path("/proc/meminfo").read_text())
+        swaps = re.findall(r"SwapTotal: *(\d+) kB", Path("/proc/meminfo").read_text("ascii"))
         swap = 1024 * sum(map(int, swaps))
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return min([min(sizes) + swap, *(x for x in limits if x != resource.RLIM_INFINITY)])
