@@ -57,13 +57,15 @@ def _check_namesakes(
 ) -> None:
     """Layers of one name take their weights in order, so dropping one could shift the others'."""
     stored = Counter(x.name for x in (model.weights.holders() if model.weights else ()))
+    is_keyed = bool(model.weights and model.weights.has_module_keys)  # which hides the repeats
     staying, dropped = {layer.origin.path for layer in kept}, set()
     for layer in layers:
         param = layer.param
         is_shared = any(spec.name for spec in param.param)
+        repeats = stored[param.name] > 1 or (is_keyed and stored[param.name.replace(".", "_")])
         if layer.origin.path not in staying:
             dropped.add((param.name, param.type))
-        elif (param.name, param.type) in dropped and stored[param.name] > 1 and not is_shared:
+        elif (param.name, param.type) in dropped and repeats and not is_shared:
             raise layer.error("it would take the weights of a dropped layer of its name")
 
 

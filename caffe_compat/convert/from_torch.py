@@ -13,15 +13,12 @@ from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
-from ..graph.net import Net
-from ..proto.definitions import NetDefinition
-from ..proto.origin import Origin, Source
-from ..proto.schema import TEST, Message, NetState
+from ..proto.schema import Message
 from ..proto.text import write_text
-from ..rng.stream import RandomStream
 from .tracing.builder import Unsupported
-from .tracing.tracer import Tracer, tensors_in
-from .verify import TOLERANCE
+from .tracing.sizes import fitted
+from .tracing.trace import Trace
+from .tracing.tracer import tensors_in
 
 _LARGEST_INLINE = 1024
 
@@ -57,7 +54,7 @@ class CaffeModel:
 @torch.inference_mode(False)  # whose tensors do not count the writes to them
 @torch.no_grad()
 def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeModel:
-    """Convert what the module computes in eval mode, on inputs shaped like the example.
+    """Convert what the module computes in eval mode. The net refuses sizes that it cannot follow.
 
     Layers take the names of the submodules, and a BatchNorm's Scale that name with "_scale". The
     result is run on the example and on a random input, and must agree with the module on both.
@@ -71,23 +68,15 @@ def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeMo
     generator = torch.Generator().manual_seed(0)
     trials = examples, [torch.randn(x.shape, generator=generator) for x in examples]
     try:
-        expected = [tensors_in(module(*(x.clone() for x in inputs))) for inputs in trials]
+        module(*(x.clone() for x in examples))
     except (RuntimeError, TypeError, ValueError) as error:
         raise CaffeError(f"{kind} cannot run on the example: {error}") from error
-    tracer, names = Tracer(module), _input_names(module, len(examples))
     try:
-        tops = tracer.run({name: x.clone() for name, x in zip(names, examples, strict=True)})
+        named = dict(zip(_input_names(module, len(examples)), examples, strict=True))
+        trace = fitted(Trace(module, named))
     except Unsupported as cause:
         raise CaffeError(f"{kind}: {cause}") from None
-    param, outputs = tracer.net.finish(kind, tops)
-    net = Net(NetDefinition(param, Origin(Source(kind))), NetState(phase=TEST), RandomStream(0))
-    net.initialize()
-    differences = []
-    for inputs, theirs in zip(trials, expected, strict=True):
-        values = net.evaluate(dict(zip(net.inputs.values(), inputs, strict=True)))
-        for name, tensor in zip(outputs, theirs, strict=True):
-            differences.append(_difference(values[net.outputs[name]], tensor, f'{kind}: "{name}"'))
-    return CaffeModel(param, outputs, max(differences))
+    return CaffeModel(trace.param, trace.outputs, max(map(trace.difference, trials)))
 
 
 def _plain_copy(module: nn.Module) -> nn.Module:
@@ -103,15 +92,3 @@ def _input_names(module: nn.Module, count: int) -> list[str]:
     if count == 1:
         return ["data"]
     return names[:count] if len(names) >= count else [f"data{i}" for i in range(count)]
-
-
-def _difference(ours: Tensor, theirs: Tensor, what: str) -> float:
-    if ours.shape != theirs.shape:
-        raise CaffeError(f"{what} has another shape in the converted net")
-    # A random input may lie outside what the module can take the root or logarithm of.
-    defined = theirs.isfinite()
-    error, largest = (x.where(defined, 0).abs().max().item() for x in (ours - theirs, theirs))
-    difference = error / (largest or 1)
-    if not difference <= TOLERANCE:
-        raise CaffeError(f"{what} differs by {difference:g} of its largest value once converted")
-    return difference

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import CaffeError
 from ..glog import log
+from ..graph.exposed import fixed_axes, return_silenced
 from ..graph.net import Net
 from ..graph.weights import net_weights
 from ..layers.normalization import BatchNorm
@@ -72,13 +73,24 @@ def _require_weights(job: Job, model: Model) -> None:
 
 def _export(job: Job, source: Model, model: Model, path: Path) -> float:
     net = model.net()
+    original, outputs = net if model is source else source.net(), set(net.outputs)
+    for each in net, original:
+        return_silenced(each)
+    if not net.outputs:
+        raise net.origin.error("the net has no outputs, so an export would return nothing")
+    if silenced := [f'"{name}"' for name in net.outputs if name not in outputs]:
+        job.notes.append(f"The net ends in Silence, so the export returns {', '.join(silenced)}")
+    for (value, axis), layer in fixed_axes(net).items():
+        size, name = net.shapes[value][axis], net.wiring.names[value]
+        cause = f'it cuts to a fixed size, so axis {axis} of "{name}" is fixed at {size}'
+        job.notes.append(layer.definition.describe(cause))
     if not model.weights and net.learnables:
         job.notes.append("Without -weights, the weights are those that the net's fillers make")
     run = _exported(net, path)
     # torch's BatchNorm refuses to take the statistics of one value.
     batchwise = any(isinstance(x, BatchNorm) and not x.use_global_stats for x in net.sequence)
     batches = (4, 3) if batchwise else (1, 3)
-    found = trials(net if model is source else source.net(), batches)
+    found = trials(original, batches)
     difference = verify(found, run, path)
     if not all(trial.is_telling for trial in found) and net.learnables:
         scramble(net)

@@ -72,6 +72,8 @@ def predicting(
     steps = _connect(layers)
     scores = [x for x in steps if x.scoring and not any(v.producer.scoring for v in x.bottoms)]
     heads = _heads(scores)
+    if not heads and not any(_is_output(top) for step in steps for top in step.tops):
+        _remove_silence(steps, notes)
     needed = _ancestors([head.probabilities or head.prediction for head in heads])
     auxiliary = (x for x in scores if x.prediction not in needed and x.type != "Accuracy")
     notes += (f'Dropped the auxiliary loss "{printable(x.layer.param.name)}"' for x in auxiliary)
@@ -123,6 +125,15 @@ def _heads(scores: Sequence[_Step]) -> list[_Step]:
         by_label[label] = step
     heads = {step.prediction: step for step in sorted(by_label.values(), key=lambda x: x.rank)}
     return list(heads.values())
+
+
+def _remove_silence(steps: Sequence[_Step], notes: list[str]) -> None:
+    """From what the net computes, when it hides all of that."""
+    for step in (step for step in steps if step.type == "Silence"):
+        for value in [x for x in step.bottoms if x.producer.bottoms and x.readers == [step]]:
+            notes.append(f'The net ends in Silence, so "{printable(value.name)}" is an output')
+            step.bottoms.remove(value)
+            value.readers.clear()
 
 
 def _is_output(value: _Value) -> bool:

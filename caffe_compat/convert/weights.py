@@ -13,6 +13,11 @@ def save_weights(path: Path, weights: Weights, notes: list[str]) -> float:
     """Returns the largest difference, which is 0."""
     if not weights.holders():
         raise CaffeError(f"{weights.path}: it holds no weights")
+    if weights.has_module_keys and any("_" in layer.name for layer in weights.holders()):
+        notes.append(
+            "A state dict has _ for each dot in a layer's name, and numbers repeated names. "
+            "If the net has such names, convert the net, with this file as -weights"
+        )
     if path.suffix.lower() in HDF5_EXTENSIONS:
         names = dict(numbered((layer.name, None) for layer in weights.holders()))
         if lost := [name for name, repeat in names if repeat or not is_plain_key(name)]:

@@ -9,6 +9,7 @@ from ..glog import log
 from ..proto.definitions import read_net
 from ..proto.schema import TEST, TRAIN, NetState
 from ..rng.stream import RandomStream
+from .exposed import expose
 from .hazards import hazards
 from .memory import require_memory
 from .net import Net
@@ -54,4 +55,6 @@ def to_torch(
     """
     stream = RandomStream(int(torch.randint(2**32, ())) if seed is None else seed)
     stream.chosen = seed is not None
-    return load_net(prototxt, [weights] if weights else [], phase, level, stages, stream)
+    net = load_net(prototxt, [weights] if weights else [], phase, level, stages, stream)
+    expose(net)
+    return net

@@ -18,6 +18,7 @@ from ..proto.schema import NetParameter
 from ..proto.stored import Weights, numbered
 from ..proto.weights import read_weights
 from .memory import FLOAT_BYTES, stored_values
+from .module_keys import by_module_key
 from .net import Net
 from .statistics import zero_factors
 
@@ -31,6 +32,8 @@ def blob_holders(net: Net) -> dict[tuple[str, int], Layer]:
 
 def matches(net: Net, model: Weights) -> Matches:
     """The stored blobs of each layer that the model names."""
+    if model.has_module_keys:
+        return {layer: list(stored.blobs) for layer, stored in by_module_key(net, model).items()}
     stored = dict(numbered((layer.name, layer.blobs) for layer in model.holders()))
     holders, names = blob_holders(net), {layer.name for layer in model.layers}
     found = {layer: list(stored[key]) for key, layer in holders.items() if key in stored}
@@ -97,6 +100,8 @@ def load_weights(nets: Sequence[Net], models: Sequence[Weights], copy: bool = Tr
     for model in models:
         _load(nets, model, copy)
         known = {layer.name for layer in nets[0].sequence}
+        if model.has_module_keys:
+            known = {stored.name for stored in by_module_key(nets[0], model).values()}
         for name in (layer.name for layer in model.layers if layer.name not in known):
             log.info(f"Ignoring source layer {printable(name)}")
     for layer in unfilled(nets[0], models) if models else ():

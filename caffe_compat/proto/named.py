@@ -124,6 +124,8 @@ def from_flat(arrays: Iterable[tuple[str, np.ndarray]], skeleton: bytes, path: S
         name, role = re.split(r"[./](?=[^./]*\Z)|\Z", key)[:2]
         if re.fullmatch(r"[0-9]{1,9}", role):
             indexed[name][int(role)] = array
+        elif re.fullmatch(r"blob[0-9]{1,3}", role):  # of a user's layer
+            by_role[name][int(role.removeprefix("blob"))] = array
         elif role in _ROLES:
             by_role[name][_ROLES.index(role)] = array
         else:
@@ -131,7 +133,8 @@ def from_flat(arrays: Iterable[tuple[str, np.ndarray]], skeleton: bytes, path: S
                 f'{path}: "{key}" is not a Caffe layer\'s blob, like "conv1.0" or "conv1.weight". '
                 "A PyTorch model's weights need the model: convert torchvision:NAME, or from_torch"
             )
-    prefix = "layers." if all(name.startswith("layers.") for name in by_role) else ""
+    prefix = "layers." if by_role and all(name.startswith("layers.") for name in by_role) else ""
     for name, roles in by_role.items():
         indexed[name.removeprefix(prefix)] |= enumerate(roles[rank] for rank in sorted(roles))
-    return from_groups(indexed, skeleton, path)
+    weights = from_groups(indexed, skeleton, path)
+    return replace(weights, has_module_keys=bool(prefix) and len(by_role) == len(indexed))

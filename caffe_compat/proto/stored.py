@@ -29,6 +29,7 @@ class Weights:
     layers: Sequence[StoredLayer]
     path: StrPath
     skeleton: bytes = b""  # a caffemodel of these layers, less its blobs' values
+    has_module_keys: bool = False  # in place of names, as in the state dict of `to_torch`
 
     @classmethod
     def of(

@@ -1,13 +1,12 @@
 """Which sizes of a net's inputs an export can leave free, found by trying others."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from ...graph.exposed import STRIDE, Axis, fixed_axes, reshaped, resized
 from ...graph.net import Net
 from ...layers.arithmetic import Broadcasting, Eltwise
-from ...layers.base import MAX_BLOB_SIZE
 from ...layers.convolution import Convolution
 from ...layers.custom import Custom
 from ...layers.detection import DetectionOutput, PriorBox
@@ -21,9 +20,6 @@ from ...layers.recurrent import Recurrent
 from ...layers.shaping import Concat, Split
 from ...proto.binary import Shape
 from .operators import Step
-
-Axis = tuple[int, int]  # a value, and one of its axes
-_STRIDE = 256  # a multiple of any usual net's total stride, so that its branches still line up
 
 
 @dataclass
@@ -39,11 +35,13 @@ class Sizes:
 
 def free_sizes(net: Net, steps: Sequence[Step]) -> Sizes:
     sizes, inputs = Sizes(net.shapes), [value for value in net.inputs.values() if net.shapes[value]]
-    _free(sizes, net, "batch", [(value, _batch_axis(net, net.shapes[value])) for value in inputs])
+    named = {"batch": [(value, _batch_axis(net, net.shapes[value])) for value in inputs]}
     if not any(map(_needs_fixed_image, steps)):
         images = [value for value in inputs if len(net.shapes[value]) == 4]
-        _free(sizes, net, "height", [(value, 2) for value in images])
-        _free(sizes, net, "width", [(value, 3) for value in images])
+        named |= {"height": [(v, 2) for v in images], "width": [(v, 3) for v in images]}
+    fixed = fixed_axes(net)
+    for name, axes in named.items():
+        _free(sizes, net, name, [axis for axis in axes if axis not in fixed])
     return sizes
 
 
@@ -80,7 +78,7 @@ def _free(sizes: Sizes, net: Net, name: str, axes: list[Axis]) -> None:
         if (value, axis) in sizes.free:
             continue
         size = sizes.shapes[value][axis]
-        larger = 2 * size if name == "batch" else size + _STRIDE
+        larger = 2 * size if name == "batch" else size + STRIDE
         alike = [(v, k) for v, k in axes if sizes.shapes[v][k] == size and (v, k) not in sizes.free]
         trials = [[(value, axis)], alike] if len(alike) > 1 else [alike]
         for group in trials:
@@ -104,21 +102,13 @@ def _shapes_with(net: Net, old: list[Shape], axes: list[Axis], size: int) -> lis
     """Every shape once these axes of inputs have this size, or None if a layer refuses."""
     shapes = list(old)
     for value, axis in axes:
-        shapes[value] = (*old[value][:axis], size, *old[value][axis + 1 :])
-        if math.prod(shapes[value]) > MAX_BLOB_SIZE:
-            return None
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
-        bottoms = [shapes[value] for value in node.bottoms]
-        if bottoms == [old[value] for value in node.bottoms]:
+        shapes[value] = resized(old[value], axis, size)
+    passed = list(reshaped(net, old, shapes))
+    for layer, node in passed:
+        if all(shapes[value] == old[value] for value in node.bottoms):
             continue
-        if isinstance(layer, Recurrent) and bottoms[0][0] != layer.steps:
+        if isinstance(layer, Recurrent) and shapes[node.bottoms[0]][0] != layer.steps:
             return None  # it is unrolled, as in Caffe
         if isinstance(layer, InnerProduct | Recurrent) and axes[0][1] > 1:
             return None  # a Reshape's -1 has made more items of more pixels
-        try:
-            tops = layer.top_shapes(*bottoms)
-        except Exception:  # a user's layer may refuse in any way
-            return None
-        for value, shape in zip(node.tops, tops, strict=True):
-            shapes[value] = shape
-    return shapes
+    return shapes if len(passed) == len(net.nodes) else None

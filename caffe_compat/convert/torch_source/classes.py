@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from ...graph.exposed import fixed_axes
 from ...graph.net import Net
 from ...proto.schema import FillerParameter
 from .emitters import filling
 from .statements import Statement, Writer, free_variables
 from .steps import Steps
 from .submodules import Submodules
-from .syntax import Code, docstring, escaped, function, literal, weighted_sum
+from .syntax import Code, call, docstring, escaped, function, literal, weighted_sum
 
 WEIGHTS = 'WEIGHTS = Path(__file__).with_suffix(".pt")'
 
@@ -33,7 +34,12 @@ def inference_class(net: Net, submodules: Submodules) -> str:
         for values in (steps.inputs, steps.outputs.values())
     )
     inputs, about = [names[value] for value in steps.inputs], f"From {takes} to {gives}."
-    return _class(net, submodules, [_method("forward", inputs, kind, statements, result, about)])
+    checks = [
+        Statement([], call("require_size", names[v], axis=axis, size=net.shapes[v][axis]), [])
+        for v, axis in fixed_axes(net)
+    ]
+    forward = _method("forward", inputs, kind, [*checks, *statements], result, about)
+    return _class(net, submodules, [forward])
 
 
 class TrainingClass:

@@ -17,6 +17,8 @@ class Statement:
     reads: list[Code]
 
     def __str__(self) -> str:
+        if not self.targets:
+            return self.expression
         left = ", ".join(self.targets)
         bracketed = len(left) > LONG and len(self.targets) > 1  # so that the line can be broken
         return f"{f'({left})' if bracketed else left} = {self.expression}"

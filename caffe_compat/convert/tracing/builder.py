@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
+from operator import eq
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor
 
 from ...proto.binary import Shape, array_to_blob
@@ -49,7 +51,8 @@ class Blob:
 class Builder:
     """Every top is a new blob until `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows: bool) -> None:
+        self.follows = follows  # other sizes than the example's, where more layers can do that
         self.layers: list[Message] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
         self._stem, self._first = "", True
@@ -58,13 +61,15 @@ class Builder:
         self._owners: dict[tuple[Tensor, int], Message] = {}
 
     def begin(self, name: str) -> None:
-        """The next layer gets this name, and those after it the name and their type."""
+        """The next layer gets this name, and those after it the name and their role or type."""
         self._stem, self._first = name, True
 
-    def add(self, kind: str, *bottoms: Blob, shape: Shape | None = None, **fields: Any) -> Blob:
+    def add(
+        self, kind: str, *bottoms: Blob, shape: Shape | None = None, role: str = "", **fields: Any
+    ) -> Blob:
         """A layer whose top has its name and, unless told otherwise, its first bottom's shape."""
         require(all(isinstance(x, Blob) for x in bottoms), "on a constant")
-        name = self.new_name(self._stem if self._first else f"{self._stem}_{kind.lower()}")
+        name = self.new_name(self._stem if self._first else f"{self._stem}_{role or kind.lower()}")
         self._first, names = False, [x.name for x in bottoms]
         self.layers.append(LayerParameter(name=name, type=kind, bottom=names, top=[name], **fields))
         return Blob(name, bottoms[0].shape if shape is None else tuple(shape))
@@ -103,20 +108,57 @@ class Builder:
             top = self.add("Flatten", x)
         else:
             dims = [0 if same_batch else -1, *shape[1:]][: len(shape)]
-            top = self.add("Reshape", x, reshape_param={"shape": {"dim": dims}})
+            options: dict[str, Any] = {"shape": {"dim": dims}}
+            if self.follows and same_batch:
+                options = _elastic_reshape(x.shape, shape)
+            top = self.add("Reshape", x, reshape_param=options)
         return Blob(top.name, shape, reshaped=x)
 
+    def fix(self, x: Blob, axes: Sequence[int]) -> Blob:
+        """Refuse any other size of these axes. Reshape checks only the count, so each needs one."""
+        stem = x.name
+        for axis in axes:
+            self.begin(f"{stem}_axis{axis}_must_be_{x.shape[axis]}")
+            dims = [size if i == axis else 0 for i, size in enumerate(x.shape)]
+            x = self.add("Reshape", x, reshape_param={"shape": {"dim": dims}})
+        return x
+
     def crop(self, x: Blob, shape: Shape, offsets: Sequence[int] = ()) -> Blob:
-        """Cut the axes after the channels to this shape."""
+        """Cut a fixed number of cells off each axis after the channels, to leave this shape."""
         if x.shape == shape:
             return x
-        size = {"shape": [{"dim": (1, 1, *shape[2:])}]}
-        reference = self.add("DummyData", shape=(), dummy_data_param=size)
+        if self.follows:
+            spans = [1 + was - now for was, now in zip(x.shape[2:], shape[2:], strict=True)]
+            reference = self.window_count(x, spans, [1] * len(spans))
+        else:
+            size = {"shape": [{"dim": (1, 1, *shape[2:])}]}
+            reference = self.add("DummyData", shape=(), dummy_data_param=size)
         options = {"offset": offsets} if any(offsets) else None
         return self.add("Crop", x, reference, shape=shape, crop_param=options)
 
-    def finish(self, name: str, outputs: Sequence[Blob]) -> tuple[Message, list[str]]:
-        """The net, with its blobs, and what these outputs are called in it."""
+    def window_count(self, x: Blob, spans: Sequence[int], strides: Sequence[int]) -> Blob:
+        """A blob to crop to, of (size - span) // stride + 1 along each axis after the channels.
+
+        Of Caffe 1.0's common layers, only a Convolution rounds down.
+        """
+        pads = [int(span < 1) for span in spans]
+        kernel = [span + 2 * pad for span, pad in zip(spans, pads, strict=True)]
+        geometry = {"kernel_size": kernel, "stride": strides, "pad": pads}
+        options = {field: v if len(set(v)) > 1 else v[:1] for field, v in geometry.items()}
+        top = self.add(
+            "Convolution",
+            x,
+            role="size",
+            param=[FIXED],
+            propagate_down=[False],
+            convolution_param={"num_output": 1, "bias_term": False, **options},
+        )
+        self.layers[-1].convolution_param.weight_filler.value = 0
+        self.hold(torch.zeros(1, x.shape[1], *kernel))
+        return top
+
+    def finish(self, outputs: Sequence[Blob]) -> list[str]:
+        """Complete the layers, and return what these outputs are called in them."""
         wanted = [x.name for x in outputs]
         self._prune(wanted)
         readers = Counter([*wanted, *(bottom for x in self.layers for bottom in x.bottom)])
@@ -126,13 +168,26 @@ class Builder:
                 wanted[i] = self.add("Split", output).name
         unread = [top for x in self.layers for top in x.top if not readers[top] + (top in wanted)]
         renamed = _work_in_place(self.layers, readers)
-        net = NetParameter(name=name, layer=self.layers)
         if unread:
-            net.layer.add(name=self.new_name("unused"), type="Silence", bottom=unread)
+            name = self.new_name("unused")
+            self.layers.append(LayerParameter(name=name, type="Silence", bottom=unread))
+        return [renamed.get(top, top) for top in wanted]
+
+    def with_blobs(self, name: str) -> Message:
+        net = NetParameter(name=name, layer=self.layers)
         for layer in net.layer:
             for weight in self._weights.get(layer.name, ()):
                 layer.blobs.append(array_to_blob(weight.detach().numpy()))
-        return net, [renamed.get(top, top) for top in wanted]
+        return net
+
+    def is_like(self, other: "Builder") -> bool:
+        """Whether the layers and their blobs are the same, but for the shapes of the Inputs."""
+        ours, theirs = ([x for x in net.layers if x.type != "Input"] for net in (self, other))
+        held = (
+            zip(self._weights.get(x.name, ()), other._weights.get(x.name, ()), strict=True)
+            for x in ours
+        )
+        return ours == theirs and all(a is b or a.equal(b) for pairs in held for a, b in pairs)
 
     def _prune(self, outputs: Sequence[str]) -> None:
         needed, kept = set(outputs), []
@@ -141,6 +196,21 @@ class Builder:
                 needed.update(layer.bottom)
                 kept.append(layer)
         self.layers = kept[::-1]
+
+
+def _elastic_reshape(old: Shape, new: Shape) -> dict[str, Any]:
+    """Options that keep the sizes shared at either end, and infer the last of those between."""
+    start = _shared_start(old, new)
+    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    between = list(new[start : len(new) - end])
+    if larger := [i for i, size in enumerate(between) if size > 1]:
+        between[larger[-1]] = -1
+    span = {"num_axes": len(old) - end} if end else {}
+    return {"shape": {"dim": [0] * start + between}, **span}
+
+
+def _shared_start(first: Shape, second: Shape) -> int:
+    return len(list(takewhile(bool, map(eq, first, second))))
 
 
 # Layers whose backward pass in Caffe survives their top being overwritten.

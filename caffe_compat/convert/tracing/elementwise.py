@@ -19,6 +19,10 @@ def power(net: Builder, x: Blob, exponent: float = 1, scale: float = 1, shift: f
     return net.add("Power", x, power_param=options) if options else x
 
 
+def ones_like(net: Builder, x: Blob) -> Blob:
+    return power(net, x, scale=0, shift=1)
+
+
 @operation("add", "radd")
 def add(net: Builder, x: Operand, other: Operand, *, alpha: float = 1) -> Blob:
     if alpha != 1:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from ...proto.binary import Shape
 from .builder import FIXED, OPERATIONS, Blob, Builder, operation, require
-from .elementwise import maximum, multiply, power, subtract
+from .elementwise import maximum, multiply, ones_like, power, subtract
 
 _LARGEST_MATRIX = 1 << 22
 
@@ -19,12 +19,15 @@ def per_axis(value: int | Sequence[int], axes: int) -> Shape:
     return (value,) * axes if isinstance(value, int) else (tuple(value) * axes)[:axes]
 
 
-def _pool(net: Builder, x: Blob, method: str, shape: Shape, *windows: Shape) -> Blob:
+def _pool(
+    net: Builder, x: Blob, method: str, shape: Shape, *windows: Shape, ceil: bool = False
+) -> Blob:
     """`windows` are the kernel, stride and pad of each axis after the channels."""
     if len(windows[0]) == 1:  # Caffe pools only images
         rows = [(default, *sizes) for default, sizes in zip((1, 1, 0), windows, strict=True)]
         x = net.reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
-        return net.reshape(_pool(net, x, method, (*shape[:-1], 1, shape[-1]), *rows), shape)
+        top = _pool(net, x, method, (*shape[:-1], 1, shape[-1]), *rows, ceil=ceil)
+        return net.reshape(top, shape)
     require(len(x.shape) == 4, "of anything but a batch")
     options: dict[str, Any] = {"pool": method}
     for field, (h, w) in zip(("kernel_size", "stride", "pad"), windows, strict=True):
@@ -33,7 +36,18 @@ def _pool(net: Builder, x: Blob, method: str, shape: Shape, *windows: Shape) -> 
     # Caffe 1.0 can only round up, so cut off any extra window.
     axes = zip(x.shape[2:], *windows, strict=True)
     rounded_up = (*shape[:2], *(math.ceil((n + 2 * p - k) / s) + 1 for n, k, s, p in axes))
-    return net.crop(net.add("Pooling", x, shape=rounded_up, pooling_param=options), shape)
+    top = net.add("Pooling", x, shape=rounded_up, pooling_param=options)
+    if not net.follows:
+        return net.crop(top, shape)
+    kernel, stride, pad = windows
+    if ceil:  # without a pad, Caffe keeps a last window that starts outside
+        spans = [max(k - s + 1, 1) for k, s in zip(kernel, stride, strict=True)]
+        may_exceed = not any(pad) and any(s > k for k, s in zip(kernel, stride, strict=True))
+    else:
+        spans, may_exceed = [k - 2 * p for k, p in zip(kernel, pad, strict=True)], max(stride) > 1
+    if not may_exceed:
+        return Blob(top.name, tuple(shape))
+    return net.add("Crop", top, net.window_count(x, spans, stride), shape=shape)
 
 
 def _windows(x: Blob, kernel: Any, stride: Any, pad: Any) -> list[Shape]:
@@ -52,7 +66,8 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Blob:
     require(set(per_axis(dilation, 2)) == {1}, "with dilation")
-    return _pool(net, x, "MAX", net.result.shape, *_windows(x, kernel_size, stride, padding))
+    windows = _windows(x, kernel_size, stride, padding)
+    return _pool(net, x, "MAX", net.result.shape, *windows, ceil=ceil_mode)
 
 
 @operation("avg_pool1d", "avg_pool2d")
@@ -68,10 +83,13 @@ def _average_pool(
 ) -> Blob:
     require(not divisor_override, "with divisor_override")
     windows = _windows(x, kernel_size, stride, padding)
-    top = _pool(net, x, "AVE", net.result.shape, *windows)
-    if count_include_pad:
+    top = _pool(net, x, "AVE", net.result.shape, *windows, ceil=ceil_mode)
+    if count_include_pad or not any(windows[2]):
         return top
     # Caffe counts the padding, so divide by the share of each window that is not padding.
+    if net.follows:
+        shares = _pool(net, ones_like(net, x), "AVE", top.shape, *windows, ceil=ceil_mode)
+        return multiply(net, top, power(net, shares, -1))
     pool: Any = F.avg_pool2d if len(x.shape) == 4 else F.avg_pool1d
     return multiply(net, top, 1 / pool(torch.ones(1, *x.shape[2:]), *windows, ceil_mode))
 
@@ -80,10 +98,12 @@ def _adaptive_pool(
     method: str, net: Builder, x: Blob, output_size: Any, return_indices: bool = False
 ) -> Blob:
     shape = tuple(net.result.shape)
+    if len(shape) == 4 and per_axis(output_size, 2) == (1, 1):
+        return _global_pool(net, x, method)
+    if len(shape) == 3 and shape[2] == 1:
+        return net.reshape(_global_pool(net, net.reshape(x, (*x.shape, 1)), method), shape)
     if shape == x.shape:
         return x
-    if len(shape) == 4 and shape[2:] == (1, 1):
-        return _global_pool(net, x, method)
     sides = list(zip(x.shape[2:], shape[2:], strict=True))
     kernel = tuple(n - (m - 1) * (n // m) for n, m in sides)
     if all(n >= m and n % m <= 1 for n, m in sides):  # then the windows are evenly spaced

@@ -5,7 +5,8 @@ on the input is simply computed, and sizes and branches are those of the example
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from torch import Tensor, nn
@@ -33,26 +34,28 @@ def tensors_in(structure: Any) -> list[Tensor]:
 
 
 class Tracer(TorchFunctionMode):
-    """It leaves hooks on the module, which should be a copy."""
-
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, follows: bool) -> None:
         super().__init__()
-        self.module, self.net = module, Builder()
+        self.module, self.net = module, Builder(follows)
         self._paths = {part: path for path, part in module.named_modules()}
         self._running: list[nn.Module] = []
         self._blobs: dict[Tensor, tuple[Blob | None, int]] = {}  # as of this version of the tensor
         self._last_written: dict[int, Tensor] = {}  # in place, by the address of its storage
 
-    def run(self, inputs: dict[str, Tensor]) -> list[Blob]:
-        """Convert one pass, and return the blobs of its outputs."""
+    def run(self, inputs: dict[str, Tensor], fixed: Collection[tuple[int, int]]) -> list[Blob]:
+        """Convert one pass, and return the blobs of its outputs. `fixed` are inputs and axes."""
+        blobs = []
         for name, tensor in inputs.items():
             self.net.begin(name)
             shape, options = tuple(tensor.shape), {"shape": [{"dim": tensor.shape}]}
-            self._record(tensor, self.net.add("Input", shape=shape, input_param=options))
-        for part in self._paths:
-            part.register_forward_pre_hook(lambda part, _: self._running.append(part))
-            part.register_forward_hook(self._leave)
-        with self:
+            blobs.append(self.net.add("Input", shape=shape, input_param=options))
+        for i, (tensor, blob) in enumerate(zip(inputs.values(), blobs, strict=True)):
+            self._record(tensor, self.net.fix(blob, sorted(k for j, k in fixed if j == i)))
+        with ExitStack() as stack:
+            for part in self._paths:
+                stack.enter_context(part.register_forward_pre_hook(self._enter))
+                stack.enter_context(part.register_forward_hook(self._leave))
+            stack.enter_context(self)
             outputs = tensors_in(self.module(*inputs.values()))
         if not outputs or any(output not in self._blobs for output in outputs):
             raise Unsupported("it must return tensors that come from its input")
@@ -61,6 +64,9 @@ class Tracer(TorchFunctionMode):
             return [self._blob(output) for output in outputs]
         except Unsupported as cause:
             raise Unsupported(f"it has no counterpart in Caffe: an output {cause}") from None
+
+    def _enter(self, part: nn.Module, _: Any) -> None:
+        self._running.append(part)
 
     def _leave(self, *_: Any) -> None:
         self._running.pop()

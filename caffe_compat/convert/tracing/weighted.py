@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from ...proto.binary import Shape
 from .builder import FIXED, Blob, Builder, operation, require
-from .elementwise import multiply
+from .elementwise import multiply, ones_like, power
 from .pooling import per_axis
 
 
@@ -130,10 +131,12 @@ def _enlarge(net: Builder, x: Blob, mode: str, align_corners: bool | None, **_: 
     size, pad = 2 * factor - factor % 2, factor // 2
     ramp = 1 - (torch.arange(size) - (size - 1) / 2).abs() / factor
     kernel, filler = ramp.outer(ramp).expand(channels, 1, size, size), {"type": "bilinear"}
-    top = _convolution(
-        net, "Deconvolution", x, shape, (kernel, None), channels, filler, stride=factor, pad=pad
-    )
+    spread = partial(_convolution, net, "Deconvolution", stride=factor, pad=pad)
+    top = spread(x, shape, (kernel, None), channels, filler)
     # Towards the edges a Deconvolution fades to zero, where torch repeats the last pixel.
+    if net.follows:
+        shares = spread(ones_like(net, x), shape, (kernel.clone(), None), channels, filler)
+        return multiply(net, top, power(net, shares, -1))
     faded = F.conv_transpose2d(torch.ones(1, *x.shape[2:]), kernel[:1], None, factor, pad)
     return multiply(net, top, 1 / faded)
 

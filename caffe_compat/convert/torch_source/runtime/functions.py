@@ -14,6 +14,12 @@ def crop(x: Tensor, reference: Tensor, offsets: Sequence[int]) -> Tensor:
     return x
 
 
+def require_size(x: Tensor, axis: int, size: int) -> None:
+    """For an axis along which the net would cut off anything more."""
+    if x.shape[axis] != size:
+        raise ValueError(f"axis {axis} of the input must be {size}, not {x.shape[axis]}")
+
+
 def eltwise_max(first: Tensor, second: Tensor, *others: Tensor) -> Tensor:
     """Unlike torch.maximum, a tie sends the whole gradient one way."""
     best = second
