@@ -148,7 +148,9 @@ def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | Non
 
 
 def _runnable(model: Model, shapes: dict[str, tuple[int, ...]]) -> Net:
-    """With Inputs for any data layers, and random weights if it has none."""
+    """With Inputs for any data layers, and random weights if it has none. It writes no file."""
+    if any(x.param.type == "HDF5Output" for x in model.layers()):
+        model = model.with_layers(x for x in model.layers() if x.param.type != "HDF5Output")
     model = deploy(model, shapes, [], may_guess=True) if _reads_data(model) else model
     return model.net(fills=False)
 

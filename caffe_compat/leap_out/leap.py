@@ -139,6 +139,7 @@ def _ready_new_units(layer: Layer, source: Layer, stream: RandomStream) -> None:
 def _probe(net: Net) -> Tensor:
     """The loss on the first batch, without dropout, and leaving the net as it was."""
     net = copy.deepcopy(net)
+    net.nodes = [node for node in net.nodes if node.tops]  # so that no HDF5Output writes
     net.noise.stream.state = RandomStream(0).state
     for layer in net.sequence:
         layer.training = isinstance(layer, BatchNorm)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import runpy
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr
@@ -17,7 +18,7 @@ from caffe_compat.cli import main
 from caffe_compat.errors import CaffeError
 from caffe_compat.files import Output, set_aside, write_atomically
 
-from ..nets import inputs, layer, linear, make_database, refusal, run, write_solver
+from ..nets import SMALL_NET, inputs, layer, linear, make_database, refusal, run, write_solver
 
 NET = inputs(x=(2, 3)) + linear("x -> a", 2)
 LOG = "I0102 07:01:09.830057 15437 solver.cpp:272] Iteration 0, loss = 2.5\n"
@@ -126,6 +127,31 @@ def test_a_script_and_the_file_beside_it_are_set_aside_together():
         "set-aside/1/train.py": b"# my own script",
         "set-aside/1/train.pt": b"mine",
     }
+
+
+def test_a_training_script_sets_an_earlier_runs_snapshot_aside():
+    run(f"convert {write_solver('max_iter: 1')} train.py")
+    Path("run_iter_0.pt").write_text("mine")
+    solver = runpy.run_path("train.py")["make_solver"]()
+    for _ in range(2):
+        solver.save()
+    kept = contents("set-aside")
+    assert kept.pop("set-aside/1/run_iter_0.pt") == b"mine"
+    assert kept.keys() == {"set-aside/2/run_iter_0.pt", "set-aside/2/run_iter_0.state.pt"}
+
+
+def test_checking_a_net_does_not_run_its_hdf5_output():
+    saver = layer("HDF5Output", "data label ->", 'hdf5_output_param { file_name: "out.h5" }')
+    run(f"train -solver {write_solver('max_iter: 1', SMALL_NET + saver)}")
+    hdf5_output("out.h5")
+    caffe.Net("saver.prototxt", caffe.TEST).save("w.caffemodel")
+    before = contents("set-aside"), Path("out.h5").read_bytes()
+    run("convert w.caffemodel recovered.prototxt")
+    name = caffe.to_torch("net.prototxt").learnables[0].users[0][0].name
+    run(
+        f"leap-out -solver solver.prototxt -snapshot run_iter_1.solverstate --out new --insert {name}"
+    )
+    assert (contents("set-aside"), Path("out.h5").read_bytes()) == before
 
 
 def test_a_read_only_file_beside_the_output_stops_all(sources):

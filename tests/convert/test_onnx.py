@@ -367,11 +367,6 @@ def test_refusal_names_the_layer(last, cause, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_net_without_outputs_is_refused():
-    with pytest.raises(CaffeError, match="no outputs"):
-        Export(inputs(x=IMAGE) + layer("Silence", "x ->"))
-
-
 def test_weights_past_the_limit_of_a_file_are_refused(monkeypatch):
     monkeypatch.setattr(exporter, "MAX_BYTES", 1000)
     with pytest.raises(CaffeError, match="its weights are 1,444 bytes"):

@@ -183,4 +183,5 @@ def test_a_net_that_ends_in_silence_returns_what_it_silences():
 
 def test_a_net_that_computes_nothing_is_refused():
     Path("net.prototxt").write_text(inputs(x=EXAMPLE) + layer("Silence", "x ->"))
-    assert "would return nothing" in refusal("convert net.prototxt net.py")
+    for target in "net.py", "net.onnx":
+        assert "would return nothing" in refusal(f"convert net.prototxt {target}")

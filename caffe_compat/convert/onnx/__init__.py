@@ -74,8 +74,6 @@ def _check(net: Net) -> None:
     for layer in net.sequence:
         if obstacle := _obstacle(layer):
             raise layer.error(f"it cannot be exported to ONNX: {obstacle}")
-    if not net.outputs:
-        raise net.origin.error("the net has no outputs, and an ONNX model needs one")
     size = sum(learnable.blob.nbytes for learnable in net.learnables)
     if size > MAX_BYTES:
         raise net.origin.error(f"its weights are {size:,} bytes; an ONNX file holds {MAX_BYTES:,}")

@@ -1,6 +1,7 @@
 """Caffe's training loop."""
 
 import argparse
+import itertools
 import math
 import signal
 import sys
@@ -45,10 +46,23 @@ def report(kind: str, outputs: dict[str, Tensor]) -> None:
 
 
 def save_whole(contents: Any, path: Path) -> None:
-    """Never leaves half a file under that name."""
+    """Never leaves half a file under that name, nor replaces a link."""
+    path = path.resolve()
     partial = path.with_name(f"{path.name}.partial")
     torch.save(contents, partial)
     partial.replace(path)
+
+
+def set_aside(*paths: Path) -> None:
+    """Move an earlier run's files to the first `set-aside/N` beside them that has room."""
+    earlier = [path.resolve() for path in paths if path.exists()]
+    for number in itertools.count(1):
+        places = [path.parent / "set-aside" / str(number) / path.name for path in earlier]
+        if not any(place.exists() for place in places):
+            break
+    for path, place in zip(earlier, places, strict=True):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        print(f"The earlier {path.name} is set aside as {path.rename(place)}")
 
 
 @dataclass
@@ -141,8 +155,10 @@ class Solver:
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
         }
-        save_whole(self.net.state_dict(), Path(f"{stem}.pt"))
-        save_whole(state, Path(f"{stem}.state.pt"))
+        weights_file, state_file = Path(f"{stem}.pt"), Path(f"{stem}.state.pt")
+        set_aside(weights_file, state_file)
+        save_whole(self.net.state_dict(), weights_file)
+        save_whole(state, state_file)
 
     def restore(self, path: str) -> None:
         """Go on from a snapshot, named by either of its files."""
