@@ -64,6 +64,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and said)
 
 
+def summary(error: BaseException) -> str:
+    """A library's error in one line. If it arose while another was handled, that is the cause."""
+    while error.__context__ and not error.__suppress_context__:
+        error = error.__context__
+    return excerpt(f"{type(error).__name__}: {error}".strip().split("\n")[0], 200)
+
+
 def import_extra(module: str, extra: str, package: str | None = None) -> ModuleType:
     """Import a module that only an optional extra installs."""
     try:

@@ -35,6 +35,20 @@ def passes(folder, phase, level, stages, seed, weights):
     return answer
 
 
+def steps(folder, solver, count):
+    """The losses of a few steps; then each blob, its last step, and a test batch's loss."""
+    with open(folder + "/solver.prototxt", "w") as file:  # noqa: PTH123
+        file.write(solver)
+    solver, answer = caffe.get_solver(folder + "/solver.prototxt"), {}
+    for i in range(count):
+        solver.step(1)
+        answer[f"loss {i}"] = solver.net.blobs["loss"].data.copy()
+    for i, blob in enumerate(blob for layer in solver.net.layers for blob in layer.blobs):
+        answer.update({f"blob {i}": blob.data, f"step {i}": blob.diff})
+    solver.test_nets[0].share_with(solver.net)
+    return dict(answer, test=solver.test_nets[0].forward()["loss"])
+
+
 def schema(folder):
     return {"descriptor": np.frombuffer(caffe_pb2.DESCRIPTOR.serialized_pb, np.uint8)}
 

@@ -30,3 +30,18 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(log, "handlers", [])
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(autouse=True)
+def fallbacks(monkeypatch):
+    """What the engine gave up on. A test that expects any clears them; otherwise they hide faults."""
+    said = []
+
+    def note(record):
+        if any(sign in record.getMessage() for sign in ("fast form", "Running without")):
+            said.append(record.getMessage())
+        return True
+
+    monkeypatch.setattr(log, "filters", [note])
+    yield said
+    assert not said

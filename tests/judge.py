@@ -29,19 +29,20 @@ _heard = defaultdict(dict)
 def ask(job, net="", given=None, **options):
     """Run a job of caffe_worker.py. If Caffe refuses, the answer has only "refusal"."""
     given = given or {}
+    question = [job, net, options, {k: v.tolist() for k, v in given.items()}]
+    return _answer(question, lambda: ask_live(job, net, given, **options))
 
-    def live():
-        with tempfile.TemporaryDirectory() as name:
-            folder, worker = Path(name), _worker()
-            (folder / "net.prototxt").write_text(net)
-            np.savez(folder / "given.npz", **given)
-            request = {"job": job, "folder": name, "cwd": str(Path.cwd()), **options}
-            print(json.dumps(request), file=worker.stdin, flush=True)
-            if int(worker.stdout.readline()):
-                return {"refusal": np.array(_messages((folder / "log").read_text(), "F"))}
-            return dict(np.load(folder / "answer.npz"))
 
-    return _answer([job, net, options, {k: v.tolist() for k, v in given.items()}], live)
+def ask_live(job, net="", given=None, **options):
+    with tempfile.TemporaryDirectory() as name:
+        folder, worker = Path(name), _worker()
+        (folder / "net.prototxt").write_text(net)
+        np.savez(folder / "given.npz", **given or {})
+        request = {"job": job, "folder": name, "cwd": str(Path.cwd()), **options}
+        print(json.dumps(request), file=worker.stdin, flush=True)
+        if int(worker.stdout.readline()):
+            return {"refusal": np.array(_messages((folder / "log").read_text(), "F"))}
+        return dict(np.load(folder / "answer.npz"))
 
 
 def tool(command, reads=(), writes=()):
@@ -117,7 +118,7 @@ def save_recordings():
 def _worker():
     command = [f"{ROOT}/bin/python", str(Path(__file__).with_name("caffe_worker.py"))]
     # One thread, because the worker forks.
-    env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LD_PRELOAD": ""}
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env
     )

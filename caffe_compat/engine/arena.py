@@ -23,6 +23,7 @@ class Arena:
     def __init__(self, net: Net, engine: Engine, history_slots: int = 0) -> None:
         self._channels_last, device = engine.tuned, engine.device
         self._starts: dict[int, int] = {}
+        self._shared = {id(each.blob) for each in net.learnables if len(each.users) > 1}
         multipliers: list[tuple[float, float]] = []
         for learnable in net.learnables:
             self._starts[id(learnable.blob)] = len(multipliers) * BLOCK
@@ -42,6 +43,9 @@ class Arena:
         self.shadow = self.weights.to(engine.dtype) if halved else None
         # If set, a fused layer passes this the whole gradient of a blob, instead of adding it.
         self.consumer: Callable[[Tensor, Tensor], None] | None = None
+
+    def is_shared(self, blob: Tensor) -> bool:
+        return id(blob) in self._shared
 
     def rows(self, blob: Tensor) -> slice:
         first = self._starts[id(blob)] // BLOCK

@@ -1,10 +1,13 @@
 """The run of layers after a convolution that one pass over memory can do."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from ..layers.arithmetic import Eltwise, Scale
+from ..layers.base import Layer
 from ..layers.neuron import Dropout, ReLU
 from ..layers.normalization import BatchNorm
 from ..layers.pooling import Pooling
@@ -25,6 +28,16 @@ class Chain:
     relu: ReLU | None = None
     pooling: Pooling | None = None
     dropout: Dropout | None = None
+
+    @classmethod
+    def of(cls, product: Layer | None, layers: Sequence[Layer]) -> "Chain":
+        """From the Convolution or InnerProduct whose bias it adds, and the layers after that."""
+        parts: dict[type, Any] = {type(layer): layer for layer in layers}
+        bias = [*product.storage, None][1] if product else None
+        chain = cls(bias, *map(parts.get, (BatchNorm, Scale, Eltwise, ReLU, Pooling, Dropout)))
+        if chain.dropout and not chain.dropout.training:
+            chain.dropout = None
+        return chain
 
     @property
     def learned(self) -> tuple[Tensor | None, Tensor | None, Tensor | None]:

@@ -3,12 +3,13 @@
 import ctypes
 import os
 import platform
-import shutil
-from importlib.util import find_spec
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
 from ..data.feed import Feed
+from ..errors import summary
 from ..glog import log
 from .cpu import onednn
 from .streams import SideStream
@@ -50,7 +51,6 @@ class Engine:
         if self.precision == "tf32" and not self.on_gpu:
             self.precision = "fp32"
         self.dtype = DTYPES[self.precision]
-        self.kernels = tuned and self.on_gpu and _triton_works(device)
         exact_cpu = not self.on_gpu and self.precision == "fp32"
         self.onednn = tuned and exact_cpu and onednn.is_available()
         self._room = _CPU_RESIDENT_BYTES
@@ -59,7 +59,10 @@ class Engine:
             self._room = int(_GPU_RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0])
         elif tuned:
             _keep_freed_memory()
+        self.kernels = tuned and self.on_gpu and _triton_works(device)
         self.side = SideStream(enabled=tuned and self.on_gpu)
+        # What comparing each kind of fast node with its layers found: a fault, or None.
+        self.verdicts: dict[object, str | None] = {}
 
     @property
     def device_name(self) -> str:
@@ -83,6 +86,19 @@ class Engine:
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, mixed, False)
 
+    def current(self) -> AbstractContextManager[object]:
+        """A context for launching work, since each thread starts on GPU 0."""
+        return torch.cuda.device(self.device) if self.on_gpu else nullcontext()
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For convolutions that run once, and are not worth cuDNN's timing of its algorithms."""
+        timed, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+        try:
+            yield
+        finally:
+            torch.backends.cudnn.benchmark = timed
+
     def claim_room(self, feed: Feed, passes: float) -> bool:
         """Set memory aside for all a feed's records, if they fit and will all be read."""
         if feed.source.stored_bytes > 2 * self._room:  # known without counting them
@@ -100,14 +116,21 @@ class Engine:
 
 
 def _triton_works(device: torch.device) -> bool:
-    needs = {
-        "the triton package": find_spec("triton"),
-        "a C compiler": os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"),
-        "compute capability 8.0": torch.cuda.get_device_capability(device) >= (8, 0),
-    }
-    if missing := [need for need, met in needs.items() if not met]:
-        log.warning(f"Running without fused kernels, which need {' and '.join(missing)}.")
-    return not missing
+    """Found out by building a kernel, since much can be missing."""
+    if torch.cuda.get_device_capability(device) < (8, 0):
+        log.warning("Running without fused kernels, which need compute capability 8.0.")
+        return False
+    try:
+        from .kernels.update import add_gradient
+
+        blob = torch.zeros(16, device=device)
+        blob.grad = blob.clone()
+        add_gradient(blob, blob)
+    except Exception as error:  # compilers raise all kinds
+        needs = "the triton package, a C compiler and Python's headers (python3-dev)"
+        log.warning(f"Running without fused kernels, which need {needs}: {summary(error)}")
+        return False
+    return True
 
 
 def _keep_freed_memory() -> None:

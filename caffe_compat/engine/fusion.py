@@ -1,16 +1,13 @@
 """Finding the runs of layers that have a faster equivalent."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
-
-from torch import Tensor
+from typing import TypeVar, cast
 
 from ..graph.net import Net, Node
 from ..layers.accuracy import Accuracy
 from ..layers.arithmetic import Eltwise, Scale
-from ..layers.base import Layer, as_tuple
+from ..layers.base import Layer
 from ..layers.convolution import Convolution
 from ..layers.fed import Transformed
 from ..layers.inner_product import InnerProduct
@@ -18,42 +15,29 @@ from ..layers.loss import SoftmaxWithLoss
 from ..layers.neuron import Dropout, ReLU
 from ..layers.normalization import LRN, BatchNorm
 from ..layers.pooling import Pooling
-from ..proto.binary import Shape
 from ..proto.schema import enum_name
 from .arena import Arena
-from .chain import Chain
-from .cpu import lrn as cpu_lrn
-from .cpu.run import CpuRun
+from .cpu.run import cpu_run
 from .engine import Engine
-from .product import Product
+from .proof import Builder, Operation, Proven
 
 _L = TypeVar("_L", bound=Layer)
-Operation = Callable[..., Tensor]
 
 
 def fuse(net: Net, engine: Engine, arena: Arena | None) -> list[Node]:
     """Nodes that compute what the net's own do, from the same blobs."""
     if not engine.tuned or (engine.on_gpu and not engine.kernels):
-        return net.nodes
+        return unfused(net, engine)
     return list(_Fuser(net, engine, arena).nodes())
 
 
-@dataclass(frozen=True)
-class _Run:
-    """Operations in turn. The last also gets the other term of the run's sum, if it has one."""
+def unfused(net: Net, engine: Engine) -> list[Node]:
+    """A node for each layer."""
+    return list(_Fuser(net, engine, None).layer_nodes()) if engine.tuned else net.nodes
 
-    operations: Sequence[Operation]
-    layers: Sequence[Layer]
-    shape: Shape  # of its bottom, as set up
 
-    def __call__(self, x: Tensor, *residual: Tensor) -> Tensor:
-        if x.ndim != len(self.shape) or x.shape[1] != self.shape[1] or not x.numel():
-            for layer in self.layers:  # which know what to make of it, or what to say
-                (x,) = as_tuple(layer(x, *residual) if isinstance(layer, Eltwise) else layer(x))
-            return x
-        for operation in self.operations[:-1]:
-            x = operation(x)
-        return self.operations[-1](x, *residual)
+def _itself(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
+    return layers[0]
 
 
 class _Fuser:
@@ -61,31 +45,40 @@ class _Fuser:
 
     def __init__(self, net: Net, engine: Engine, arena: Arena | None) -> None:
         self.net, self.engine, self.arena = net, engine, arena
-        self.shared = {id(each.blob) for each in net.learnables if len(each.users) > 1}
         self.used = {value for node in net.nodes for value in node.bottoms} | {*net.loss_weights}
+        self.share = 1 / max(sum(map(_depends_on_layout, net.sequence)), 1)
         self.start = self.next = 0
 
     def nodes(self) -> Iterator[Node]:
-        net = self.net
-        while self.next < len(net.nodes):
+        while self.next < len(self.net.nodes):
             self.start = self.next
-            first = net.nodes[self.start]
-            if operations := self._kernel_run() if self.engine.kernels else self._cpu_run():
-                run = slice(self.start, self.next)
-                inner = {value for node in net.nodes[run] for value in node.tops}
-                bottoms = tuple(v for n in net.nodes[run] for v in n.bottoms if v not in inner)
-                operation = _Run(operations, net.sequence[run], net.shapes[bottoms[0]])
-                yield Node(operation, bottoms, net.nodes[self.next - 1].tops)
+            build = self._kernel_run() if self.engine.kernels else self._cpu_run()
+            if self.next > self.start:
+                yield self._proven(self.start, self.next, build)
             else:
-                self.next = self.start + 1
-                yield self._single(net.sequence[self.start], first)
+                self.next += 1
+                yield self._single(self.start)
+
+    def layer_nodes(self) -> Iterator[Node]:
+        for i, layer in enumerate(self.net.sequence):
+            yield (
+                self._proven(i, i + 1, _itself) if _depends_on_layout(layer) else self.net.nodes[i]
+            )
+
+    def _proven(self, start: int, end: int, build: Builder) -> Node:
+        net, nodes = self.net, self.net.nodes[start:end]
+        inner = {value for node in nodes for value in node.tops}
+        bottoms = tuple(value for node in nodes for value in node.bottoms if value not in inner)
+        shape = net.shapes[bottoms[0]] if bottoms else ()
+        run = Proven(net.sequence[start:end], build, self.engine, self.arena, shape, self.share)
+        return Node(run, bottoms, nodes[-1].tops)
 
     def _take(self, kind: type[_L], suits: Callable[[_L], bool] = lambda _: True) -> _L | None:
         """Add the next layer to the run, if it is of this kind and simply continues the run."""
         net, i = self.net, self.next
-        if i == len(net.nodes) or not isinstance(layer := net.sequence[i], kind):
+        if i == len(net.nodes) or net.sequence[i].kind is not kind:
             return None
-        node = net.nodes[i]
+        layer, node = cast(_L, net.sequence[i]), net.nodes[i]
         if (len(node.bottoms), len(node.tops)) != (2 if kind is Eltwise else 1, 1):
             return None
         reshaped = any(a is not b for a, b in zip(layer.blobs, layer.storage, strict=True))
@@ -110,65 +103,60 @@ class _Fuser:
         trained = self.arena is not None and net.loss_weights
         return writer.top == reader.top and (writer.top == writer.bottom[:1] or not trained)
 
-    def _cpu_run(self) -> list[Operation]:
-        """[Convolution or InnerProduct] [chain]."""
-        if lrn := self._take(LRN, _is_across_channels):
-            return [partial(cpu_lrn.normalize, lrn)]
-        product = self._product()
-        chain = self._chain(product, lambda _: False)
-        return [CpuRun(product, chain, self.engine.onednn)] if product or chain else []
+    def _cpu_run(self) -> Builder:
+        """LRN, or [Convolution or InnerProduct] [chain]."""
+        if not self._take(LRN, _is_across_channels):
+            self._take_product()
+            self._take_chain(lambda _: False)
+        return cpu_run
 
-    def _kernel_run(self) -> list[Operation]:
-        """[Convolution or InnerProduct] [max Pooling] [chain]. A bias commutes with the maximum."""
-        from .kernels.chain import run_chain
-        from .kernels.lrn import normalize
-        from .kernels.pooling import max_pool, suits_max_pool
+    def _kernel_run(self) -> Builder:
+        """LRN, or [Convolution or InnerProduct] [max Pooling] [chain]."""
+        from .kernels.pooling import suits_max_pool
+        from .kernels.run import kernel_run
 
-        if lrn := self._take(LRN, _is_across_channels):
-            return [partial(normalize, lrn)]
-        product = self._product()
-        operations: list[Operation] = [product] if product else []
-        if pooling := self._take(Pooling, suits_max_pool):
-            operations.append(partial(max_pool, pooling))
-        if chain := self._chain(product, suits_max_pool):
-            operations.append(partial(run_chain, chain))
-        return operations
+        if not self._take(LRN, _is_across_channels):
+            self._take_product()
+            self._take(Pooling, suits_max_pool)
+            self._take_chain(suits_max_pool)
+        return kernel_run
 
-    def _product(self) -> Product | None:
-        layer: Convolution | InnerProduct | None = self._take(
-            Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2
-        ) or self._take(InnerProduct, lambda p: p.first_axis == 1)
-        if not layer:
-            return None
-        return Product(layer, self.engine, self.arena, id(layer.storage[0]) in self.shared)
+    def _take_product(self) -> None:
+        if not self._take(Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2):
+            self._take(InnerProduct, lambda p: p.first_axis == 1)
 
-    def _chain(self, product: Product | None, can_pool: Callable[[Pooling], bool]) -> Chain:
-        chain = Chain(bias=[*product.layer.storage, None][1] if product else None)
-        chain.norm = self._take(BatchNorm, lambda b: not b.scale_bias)
-        chain.scale = self._take(Scale, _is_per_channel)
-        chain.sum = self._take(Eltwise, _is_plain_sum)
-        chain.relu = self._take(ReLU)
+    def _take_chain(self, can_pool: Callable[[Pooling], bool]) -> None:
+        self._take(BatchNorm, lambda b: not b.scale_bias)
+        self._take(Scale, _is_per_channel)
+        summed, relu = self._take(Eltwise, _is_plain_sum), self._take(ReLU)
         # The kernels pool first, which needs the rest to keep the order of each channel's inputs.
-        if not chain.sum and not (chain.relu and chain.relu.slope < 0):
-            chain.pooling = self._take(Pooling, can_pool)
-        dropout = self._take(Dropout, lambda d: d.training or d.scale_train)
-        chain.dropout = dropout if dropout and dropout.training else None
-        return chain
+        if not summed and not (relu and relu.slope < 0):
+            self._take(Pooling, can_pool)
+        self._take(Dropout, lambda d: d.training or d.scale_train)
 
-    def _single(self, layer: Layer, node: Node) -> Node:
+    def _single(self, index: int) -> Node:
+        layer, node = self.net.sequence[index], self.net.nodes[index]
+        if _depends_on_layout(layer):
+            return self._proven(index, index + 1, _itself)
         if not self.engine.kernels:
             return node
-        from .kernels.batch import transformed_batch
-        from .kernels.loss import softmax_loss, suits_softmax_loss
+        from .kernels.loss import suits_softmax_loss
+        from .kernels.run import kernel_run
 
-        if isinstance(layer, Transformed):
-            return Node(partial(transformed_batch, layer), node.bottoms, node.tops)
-        if isinstance(layer, SoftmaxWithLoss) and suits_softmax_loss(layer):
-            return Node(partial(softmax_loss, layer), node.bottoms, node.tops)
-        if isinstance(layer, Accuracy) and self.used.isdisjoint(node.tops):
+        loss = type(layer) is SoftmaxWithLoss and suits_softmax_loss(layer)
+        if loss or layer.kind is Transformed:
+            return self._proven(index, index + 1, kernel_run)
+        if type(layer) is Accuracy and self.used.isdisjoint(node.tops):
             aside = self.engine.side.run
             return Node(lambda *bottoms: aside(partial(layer, *bottoms)), node.bottoms, node.tops)
         return node
+
+
+def _depends_on_layout(layer: Layer) -> bool:
+    """Whether channels-last blobs send it to other kernels of a library than `--plain` uses."""
+    if type(layer) is Pooling:
+        return layer.method != "STOCHASTIC"
+    return layer.kind in (Convolution, LRN)
 
 
 def _is_per_channel(scale: Scale) -> bool:

@@ -1,10 +1,12 @@
 """A Convolution or InnerProduct less its bias, with its weight gradient off the critical path."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..layers.base import Layer
 from ..layers.convolution import Convolution
 from ..layers.inner_product import InnerProduct
 from .arena import Arena
@@ -17,11 +19,12 @@ _MIN_CHANNEL_BYTES = 16  # with narrower pixels, such as RGB, cuDNN leaves the t
 
 class Product:
     def __init__(
-        self, layer: Convolution | InnerProduct, engine: Engine, arena: Arena | None, shared: bool
+        self, layer: Convolution | InnerProduct, engine: Engine, arena: Arena | None
     ) -> None:
-        """`shared` says that other layers add to the weight's gradient, from the main stream."""
-        self.layer, self.engine, self.arena, self.shared = layer, engine, arena, shared
+        self.layer, self.engine, self.arena = layer, engine, arena
         self.weight = layer.storage[0]
+        # If so, other layers add to the weight's gradient, from the main stream.
+        self.shared = arena is not None and arena.is_shared(self.weight)
         self.shadow = arena.shadow_of(self.weight) if arena else None
         self._matmul = onednn.matmul if engine.onednn else torch.matmul
         self.padded_channels = 0
@@ -71,6 +74,11 @@ class Product:
         else:
             assert blob.grad is not None
             blob.grad.add_(gradient)
+
+
+def leading_product(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Product | None:
+    first = layers[0]
+    return Product(first, engine, arena) if isinstance(first, Convolution | InnerProduct) else None
 
 
 def _dense(x: Tensor) -> Tensor:

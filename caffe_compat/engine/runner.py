@@ -1,7 +1,8 @@
 """A net placed on an engine's device, with its runs of layers replaced by faster equivalents."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +13,9 @@ from .arena import Arena
 from .cpu.folded import Folded
 from .engine import Engine
 from .fusion import fuse
-from .streams import Replayed
+from .streams import Lead, Replayed
+
+_T = TypeVar("_T")
 
 
 class Pass(NamedTuple):
@@ -41,19 +44,28 @@ class Runner:
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
         self.nodes = fuse(net, engine, arena)
         self.capturable = engine.graphs and all(layer.replayable for layer in net.sequence)
-        self._prepared = False
+        self._moves: int | None = None
+        self._lead = Lead() if engine.on_gpu else None
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
-        self._score = Replayed(self._forward_only, self.capturable)
+        self._score = self.replayed(self._forward_only)
         for layer in net.data_layers:
             if isinstance(layer, Transformed) and engine.tuned:
                 layer.resident = engine.claim_room(layer.feed, passes)
 
     def prepare(self) -> None:
         """Do the host's part of the next pass. Once shapes have varied, no graph is replayed."""
-        moved = [layer.prepare() for layer in self._sources]
-        if self._prepared and any(moved):
+        if self._lead:
+            self._lead.limit()
+        moves = 0
+        for layer in self._sources:
+            layer.prepare()
+            moves += layer.moves
+        if self._moves not in (None, moves):
             self.steady_shapes = False
-        self._prepared = True
+        self._moves = moves
+
+    def replayed(self, whole_pass: Callable[[], _T], wanted: bool = True) -> Replayed[_T]:
+        return Replayed(whole_pass, wanted and self.capturable, self.engine.side, self.net.seen)
 
     def forward(self) -> Pass:
         """Outputs are ready only after `backward` or `engine.side.join()`."""
@@ -74,8 +86,9 @@ class Runner:
 
     def score(self) -> Pass:
         """A whole forward pass without gradients."""
-        self.prepare()
-        return self._score(self.steady_shapes)
+        with self.engine.current():
+            self.prepare()
+            return self._score(self.steady_shapes)
 
     @torch.no_grad()
     def _forward_only(self) -> Pass:

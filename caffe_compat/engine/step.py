@@ -3,20 +3,16 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from .arena import Arena
-from .cpu.sgd import FusedSgd, suits_sgd
+from .fused_update import fused_update
 from .ranks.gradients import GradientSum
 from .runner import Pass, Runner
 from .streams import Replayed
 from .update import Update, apply_update
-
-if TYPE_CHECKING:
-    from .kernels.update import FusedUpdate
 
 MAX_UNREAD_STEPS = 1000
 
@@ -81,28 +77,23 @@ class TrainStep:
         self._norms = Tape(self.max_unread, device)
         self._rate, self._rate_on_host = torch.zeros((), device=device), 0.0
         self._one = torch.ones((), device=device)
-        fused = self._fused_update()
+        # If no blob's update depends on another's gradient, none need wait for the end.
+        early = iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks
+        fused = fused_update(update, runner, arena, self._rate, early)
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
-        if fused and iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks:
-            # No blob's update depends on another's gradient, so none need wait for the end.
+        if fused and early:
             arena.consumer = fused.update_blob
-        capturable = runner.capturable and not across_ranks
-        self.whole = Replayed(self._pass_and_update, capturable)
-        self._pass_alone = Replayed(self._pass, capturable)
-        self._update_alone = Replayed(self._update, capturable)
-
-    def _fused_update(self) -> "FusedUpdate | FusedSgd | None":
-        engine, common = self.runner.engine, (self.update, self.arena, self._rate)
-        if engine.kernels:
-            from .kernels.update import FusedUpdate
-
-            return FusedUpdate(*common)
-        if engine.tuned and not engine.on_gpu and not self.loss_scale and suits_sgd(self.update):
-            return FusedSgd(*common, self.runner.net.learnables)
-        return None
+        alone = not across_ranks
+        self.whole = runner.replayed(self._pass_and_update, alone)
+        self._pass_alone = runner.replayed(self._pass, alone)
+        self._update_alone = Replayed(self._update, alone and runner.capturable, engine.side)
 
     def __call__(self, rate: float) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite."""
+        with self.runner.engine.current():
+            return self._step(rate)
+
+    def _step(self, rate: float) -> Pass:
         if rate != self._rate_on_host:
             self._rate.fill_(rate)
             self._rate_on_host = rate

@@ -10,7 +10,6 @@ from ..graph.net import Values
 from ..layers.base import as_tuple
 from .engine import Engine
 from .runner import Runner
-from .streams import Replayed
 
 WARM_UP = 4  # enough calls for any graph to have been captured
 
@@ -27,7 +26,7 @@ def milliseconds(engine: Engine, work: Callable[[], object], repeats: int = 1) -
 
 def forward_backward(runner: Runner) -> Callable[[], None]:
     """A pass each way. As in Caffe, a net without a loss has no backward pass to make."""
-    both = Replayed(lambda: runner.backward(runner.forward().loss), runner.capturable)
+    both = runner.replayed(lambda: runner.backward(runner.forward().loss))
 
     def run() -> None:
         runner.prepare()

@@ -45,3 +45,5 @@ def apply_update(
             gradient.copy_(step)
         else:
             gradient.zero_()
+    if arena.shadow is not None:
+        arena.shadow.copy_(arena.weights)

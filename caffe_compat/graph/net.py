@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -56,6 +57,8 @@ class Net(nn.Module):
         self.blocked: set[int] = set()  # values into which no gradient passes
         # If set, it sees each value that `run` makes, and fusion leaves every named blob in view.
         self.observer: Callable[[int, Tensor], None] | None = None
+        # Where the observer keeps tensors. A replayed pass calls no observer, and restores this.
+        self.seen: dict[Any, Tensor] = {}
         self.layers = nn.ModuleDict()
         self.sequence: list[Layer] = []
         self.nodes: list[Node] = []

@@ -1,7 +1,8 @@
 """What every layer has, and the registry of layer types."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self, TypeVar
 
@@ -58,6 +59,8 @@ class Layer(nn.Module):
     shapes_vary: ClassVar[bool] = False
     # False if, as a loss, its gradient may ignore the weight that it is given.
     follows_loss_scale: ClassVar[bool] = True
+    # A base class whose maths this one leaves unchanged. It does not hold for subclasses.
+    computes_as: ClassVar[type["Layer"]]
 
     def __init__(self, definition: LayerDefinition, context: Context) -> None:
         super().__init__()
@@ -69,6 +72,13 @@ class Layer(nn.Module):
         self.phase_is_fixed = False
         # False if `forward` does work on the host, which replaying a graph would skip.
         self.replayable = True
+        # How often the tensors that `prepare` fills have been replaced, which outdates a graph.
+        self.moves = 0
+
+    @property
+    def kind(self) -> type["Layer"]:
+        """The class whose maths this layer has. A subclass may have changed its base's."""
+        return vars(type(self)).get("computes_as", type(self))
 
     def setup(self, *shapes: Shape) -> None:
         """Read the options and declare the blobs."""
@@ -137,6 +147,16 @@ class Layer(nn.Module):
             for blob, spec in zip(self.storage, self.blob_specs, strict=True)
         ]
 
+    @contextmanager
+    def using(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
+        """Meanwhile, each learned blob is replaced by what `change` makes of it."""
+        own = self._parameters
+        vars(self)["_parameters"] = {k: change(v) for k, v in own.items() if v is not None}
+        try:
+            yield
+        finally:
+            vars(self)["_parameters"] = own
+
     def share_blob(self, index: int, blob: Tensor) -> None:
         name = self.blob_specs[index].name
         delattr(self, name)
@@ -152,9 +172,8 @@ class Layer(nn.Module):
     def resume(self, carried: list[list[float]]) -> None:
         """Take back what `carried` gave."""
 
-    def prepare(self) -> bool:
-        """Do the host's part of the next forward pass. True if what `forward` reads has moved."""
-        return False
+    def prepare(self) -> None:
+        """Do the host's part of the next forward pass."""
 
     def check(self) -> None:
         """Raise any fault that `forward` noted, having been unable to wait for the device."""
@@ -201,6 +220,11 @@ def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
 def widen(x: Tensor) -> Tensor:
     """At least float32, for the sums and exponentials that 16 bits would spoil."""
     return x if x.dtype == torch.float64 else x.float()
+
+
+def row_major(x: Tensor) -> Tensor:
+    """Laid out as in Caffe. `contiguous` can leave strides that torch takes for channels-last."""
+    return x.contiguous().view(-1).view(x.shape)
 
 
 LAYER_TYPES: dict[str, type[Layer]] = {}

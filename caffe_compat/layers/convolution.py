@@ -5,9 +5,10 @@ from typing import ClassVar, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from ..proto.binary import Shape, describe
-from .base import MANY, Layer, register_layer
+from .base import MANY, Layer, register_layer, row_major, widen
 from .window import SHRUNK, per_axis, positive
 
 _OPTIONS = "convolution_param"
@@ -64,7 +65,7 @@ class Convolution(Layer):
         return positive(self, _OPTIONS), self.param.convolution_param.group
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(self._convolve, bottoms))
+        return tuple(self.multiply(x, *self.blobs) for x in bottoms)
 
     def check_bottom(self, shape: Shape) -> None:
         axis, (stride, pad, dilation, *_) = self.channel_axis, self.geometry
@@ -80,31 +81,50 @@ class Convolution(Layer):
                 fix = "; use less pad" if self.transposed else SHRUNK
                 raise self.error(f"{sizes} leaves nothing of its bottom, {describe(shape)}{fix}")
 
-    def _convolve(self, x: Tensor) -> Tensor:
+    def is_ordinary(self, x: Tensor) -> bool:
+        """Whether oneDNN's channels-last and 16-bit kernels are known to be right for this bottom.
+
+        Beyond these bounds, `tools/sweep.py` has seen them give wrong values and corrupt the heap.
+        """
+        if x.ndim != 4 or self.channel_axis != 1 or self.pads_first:
+            return False
+        (down, stride), pad, dilation, transposed, _, group = self.geometry
+        widest_dilation = 24 if x.dtype == torch.float32 else 1
+        if down != stride or stride > 4 or max(self.kernel) > 11 or max(dilation) > widest_dilation:
+            return False
+        if stride == 1:
+            return True
+        room = x.shape[3] + 2 * pad[1] - dilation[1] * (self.kernel[1] - 1) - 1
+        if x.shape[3] == 1 or (room < stride and not transposed):  # a blob of one column
+            return False
+        first, second, *_ = self.blob_specs[0].shape
+        return max(self.kernel) > 1 or min(first // group, second) >= 16
+
+    def multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         self.check_bottom(x.shape)
-        weight, bias, *_ = [*self.blobs, None]
-        assert weight is not None
-        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
-            dtype = torch.get_autocast_dtype("cpu")
-            x, weight, bias = (
-                x.to(dtype),
-                weight.to(dtype),
-                None if bias is None else bias.to(dtype),
-            )
         axis, geometry = self.channel_axis, self.geometry
-        if self.pads_first and x.is_cpu:
-            x, geometry = _padded(x, geometry.pad), geometry._replace(pad=(0,) * len(self.kernel))
-        if axis == 1:
-            return convolve(x, weight, bias, geometry)
-        y = convolve(x.reshape(-1, *x.shape[axis:]), weight, bias, geometry)
-        return y.reshape(*x.shape[:axis], *y.shape[1:])
+        if axis != 1:
+            batch, x = x.shape[:axis], x.reshape(-1, *x.shape[axis:])
+        operands = [x, weight] if bias is None else [x, weight, bias]
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
+            operands = [each.to(torch.get_autocast_dtype("cpu")) for each in operands]
+        dtype = operands[0].dtype
+        if x.is_cpu and not self.is_ordinary(operands[0]):
+            if self.pads_first:
+                operands[0] = _padded(operands[0], geometry.pad)
+                geometry = geometry._replace(pad=(0,) * len(self.kernel))
+            if not is_exporting():
+                operands = [row_major(widen(each)) for each in operands]
+        y = convolve(operands[0], operands[1], None if bias is None else operands[2], geometry)
+        y = y.to(dtype) if x.is_cpu else y
+        return y if axis == 1 else y.reshape(*batch, *y.shape[1:])
 
 
 @register_layer("Deconvolution")
 class Deconvolution(Convolution):
     """The transpose of a convolution. Weights are (in, out / group, kernel...)."""
 
-    transposed = True
+    transposed, computes_as = True, Convolution
 
 
 @register_layer("Im2col")

@@ -93,7 +93,7 @@ class Transformed(Positioned):
     def picks_at_random(self) -> bool:
         return bool(self.options.shuffle)
 
-    def prepare(self) -> bool:
+    def prepare(self) -> None:
         previous, device = self.batch, self.mean_image.device
         if not self._batches or not previous or previous.plan.device != device:
             share = (0, 1) if self.picks_at_random else (self.rank, self.ranks)
@@ -101,7 +101,7 @@ class Transformed(Positioned):
         self.batch = None  # so that an error on reading is raised again, not skipped
         self.batch = next(self._batches)
         self.position.records_read += self.feed.batch_size
-        return self.batch is not previous
+        self.moves += self.batch is not previous
 
     def forward(self) -> tuple[Tensor, ...]:
         assert self.batch
@@ -115,7 +115,7 @@ class Transformed(Positioned):
 class Data(Transformed):
     """The records of a database, in key order or, with NVIDIA's `shuffle`, anew each epoch."""
 
-    options_name = "data_param"
+    options_name, computes_as = "data_param", Transformed
 
     def setup(self, *shapes: Shape) -> None:
         super().setup()
@@ -132,7 +132,7 @@ class Data(Transformed):
 class ImageData(Transformed):
     """The images of a list, which `shuffle` reorders at the start and at each epoch."""
 
-    options_name = "image_data_param"
+    options_name, computes_as = "image_data_param", Transformed
 
     def setup(self, *shapes: Shape) -> None:
         super().setup()
@@ -167,10 +167,9 @@ class Copied(Reading, Buffered):
     def next_arrays(self) -> list[np.ndarray]:
         raise NotImplementedError
 
-    def prepare(self) -> bool:
+    def prepare(self) -> None:
         for i, array in enumerate(self.next_arrays()):
             self.assign(i, staged(array, self.top(i).device))
-        return super().prepare()
 
 
 @register_layer("HDF5Data")

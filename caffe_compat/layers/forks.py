@@ -15,10 +15,14 @@ from .neuron import Neuron
 class DepthwiseConvolution(Convolution):
     """yonghenglh6's: a Convolution, whose `group` is stated."""
 
+    computes_as = Convolution
+
 
 @register_layer("ConvolutionDepthwise")
 class ConvolutionDepthwise(Convolution):
     """sp2823's: one filter for each channel, whatever `num_output` and `group` say."""
+
+    computes_as = Convolution
 
     def outputs_and_group(self) -> tuple[int, int]:
         return self.channels, self.channels

@@ -114,7 +114,8 @@ class LRN(Layer):
         options, x = self.param.lrn_param, widen(x)
         size, squares = options.local_size, x.square()
         if enum_name(options, "norm_region") == "WITHIN_CHANNEL":
-            base = 1 + options.alpha * F.avg_pool2d(squares, size, 1, size // 2)
+            # Given the pad itself, torch 2.11 has a wrong channels-last gradient on a GPU.
+            base = 1 + options.alpha * F.avg_pool2d(F.pad(squares, [size // 2] * 4), size, 1)
         else:
             channels = x.shape[1]
             reach = min(size // 2, channels - 1)

@@ -87,10 +87,13 @@ class Pooler(Layer):
         kernel, stride, pad = _sizes(down, across)
         if kernel == x.shape[2:] and not any(pad):
             return x.mean((2, 3), keepdim=True)
-        if down.suit_torch and across.suit_torch:
-            return F.avg_pool2d(x, kernel, stride, pad, self.ceil)
-        # Not divisor_override, which torch's ONNX exporter ignores.
+        if down.suit_torch and across.suit_torch and not any(pad):
+            return F.avg_pool2d(x, kernel, stride, 0, self.ceil)
+        # Given the pad itself, torch 2.11 has a wrong gradient for channels-last blobs on a GPU.
         means = F.avg_pool2d(_pad(x, down, across, 0), kernel, stride)
+        if down.overhang <= down.pad and across.overhang <= across.pad:
+            return means
+        # Not divisor_override, which torch's ONNX exporter ignores.
         divisors = down.divisors(x.device)[:, None] * across.divisors(x.device)
         return means * (down.kernel * across.kernel / divisors.to(x.dtype))
 

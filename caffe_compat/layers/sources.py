@@ -33,8 +33,6 @@ class Source(Layer):
 class Buffered(Source):
     """A source whose tops wait in buffers, which start as zeros."""
 
-    _moved = False
-
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
         for i, shape in enumerate(self.shapes):
             self.register_buffer(f"top{i}", torch.zeros(shape), persistent=False)
@@ -45,12 +43,9 @@ class Buffered(Source):
     def assign(self, index: int, values: Tensor) -> None:
         if values.shape != self.top(index).shape:
             setattr(self, f"top{index}", self.top(index).new_empty(values.shape))
-            self.shapes[index], self._moved = tuple(values.shape), True
+            self.shapes[index] = tuple(values.shape)
+            self.moves += 1
         self.top(index).copy_(values, non_blocking=True)
-
-    def prepare(self) -> bool:
-        moved, self._moved = self._moved, False
-        return moved
 
     def forward(self) -> tuple[Tensor, ...]:
         return tuple(self.top(i).clone() for i in range(len(self.shapes)))

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..engine.engine import Engine
-from ..engine.fusion import fuse
+from ..engine.fusion import fuse, unfused
 from ..engine.runner import place
 from ..graph.net import Net, Node
 from ..graph.weights import share_weights
@@ -17,6 +18,12 @@ from . import session
 from .blobs import Activation
 
 Callbacks = list[Callable[[int], object]]
+
+
+class _Record(NamedTuple):
+    bottoms: list[Tensor]
+    tops: tuple[Tensor, ...]
+    aliases: list[tuple[Tensor, Tensor]]  # each learned blob, and the leaf that stood for it
 
 
 class Passes:
@@ -38,27 +45,27 @@ class Passes:
         self.callbacks: dict[str, Callbacks] = {}
         self.reshape_pending = False
         self._differentiated, self._backward_layers = _needs_backward(net)
-        self._recorded: dict[int, tuple[list[Tensor], tuple[Tensor, ...]]] = {}
+        self._recorded: dict[int, _Record] = {}
         self._fused: list[Node] | None = None
-        self._seen: dict[Activation, Tensor] = {}
-        self._seen_gradients: dict[Activation, Tensor] = {}
+        self._unfused: list[Node] | None = None
         net.observer = self._see
 
     def _see(self, value: int, tensor: Tensor) -> None:
         """A blob keeps its last value and the gradient of its first, and lets go of older ones."""
-        blob = self._of[value]
-        self._seen[blob], blob.value = tensor.detach(), None
+        blob, seen = self._of[value], self.net.seen
+        seen[blob, "data"], blob.value = tensor.detach(), None
         if tensor.requires_grad:
             blob.gradient = None
-            self._seen_gradients.pop(blob, None)
-            tensor.register_hook(partial(self._seen_gradients.__setitem__, blob))
+            seen.pop((blob, "diff"), None)
+            tensor.register_hook(partial(seen.__setitem__, (blob, "diff")))
 
     def adopt(self) -> None:
         """Show the last pass that the engine ran. A replayed graph refills the same tensors."""
-        for blob, value in self._seen.items():
-            blob.set_value(value)
-        for blob, gradient in self._seen_gradients.items():
-            blob.gradient = gradient
+        for (blob, part), tensor in self.net.seen.items():
+            if part == "data":
+                blob.set_value(tensor)
+            else:
+                blob.gradient = tensor
 
     def _reshape(self) -> None:
         """Put off until a shape is needed, since a forward pass usually comes first."""
@@ -71,7 +78,7 @@ class Passes:
 
     def _current_engine(self) -> Engine:
         if not self._engine or (not self._fixed and self._engine.device != session.device()):
-            self._engine, self._fused = session.engine(training=False), None
+            self._engine, self._fused, self._unfused = session.engine(training=False), None, None
             place(self.net, self._engine)
         return self._engine
 
@@ -86,13 +93,13 @@ class Passes:
         self.reshape_pending = False
         net.noise.tick()
         whole = (start, end) == (0, len(net.nodes) - 1)
-        with engine.forward_context(steady_shapes=False):
+        with engine.current(), engine.forward_context(steady_shapes=False):
             if whole and not self._backward_layers and not self.callbacks:
                 self._forward_fused(engine)
             else:
                 for index in range(start, end + 1):
                     self._call("before_forward", index)
-                    self._forward_layer(index, engine.device)
+                    self._forward_layer(index, engine)
                     self._call("after_forward", index)
         net.check()
 
@@ -110,15 +117,24 @@ class Passes:
                 self._of[value].set_value(top)
         engine.side.join()
 
-    def _forward_layer(self, index: int, device: torch.device) -> None:
-        layer, node = self.net.sequence[index], self.net.nodes[index]
+    def _forward_layer(self, index: int, engine: Engine) -> None:
+        if self._unfused is None:
+            self._unfused = unfused(self.net, engine)
+        layer, node, device = self.net.sequence[index], self._unfused[index], engine.device
         bottoms = [self._of[value].get_value().to(device).detach() for value in node.bottoms]
         for value, bottom in zip(node.bottoms, bottoms, strict=True):
             bottom.requires_grad_(value in self._differentiated)
         layer.prepare()
-        with torch.set_grad_enabled(index in self._backward_layers):
-            tops = as_tuple(layer(*bottoms))
-        self._recorded[index] = bottoms, tops
+        aliases = []
+
+        def alias(blob: Tensor) -> Tensor:
+            """Autograd would tie the blob itself to this stream, and so spoil a capture."""
+            aliases.append((blob, leaf := nn.Parameter(blob.detach(), blob.requires_grad)))
+            return leaf
+
+        with torch.set_grad_enabled(index in self._backward_layers), layer.using(alias):
+            tops = as_tuple(node.operation(*bottoms))
+        self._recorded[index] = _Record(bottoms, tops, aliases)
         for value, top in zip(node.tops, tops, strict=True):
             self._of[value].set_value(top)
 
@@ -132,7 +148,7 @@ class Passes:
     def _backward_layer(self, index: int) -> None:
         if index not in self._recorded:
             raise self.net.sequence[index].error("backward needs a forward pass through it first")
-        (bottoms, tops), node = self._recorded[index], self.net.nodes[index]
+        (bottoms, tops, aliases), node = self._recorded[index], self.net.nodes[index]
         live = [
             (top, self._of[v]) for top, v in zip(tops, node.tops, strict=True) if top.requires_grad
         ]
@@ -140,6 +156,10 @@ class Passes:
             bottom.grad = None
         gradients = [blob.get_gradient().to(top) for top, blob in live]
         torch.autograd.backward([top for top, _ in live], gradients, retain_graph=True)
+        for blob, leaf in aliases:
+            if leaf.grad is not None:
+                blob.grad = leaf.grad if blob.grad is None else blob.grad.add_(leaf.grad)
+                leaf.grad = None
         for value, bottom in zip(node.bottoms, bottoms, strict=True):
             if bottom.grad is not None:
                 self._of[value].gradient = bottom.grad

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..engine.fusion import unfused
 from ..engine.runner import Runner
 from ..glog import log
 from ..graph.net import Node
@@ -20,14 +21,14 @@ class DebugRunner(Runner):
         self.logging, self.steady_shapes = True, False  # so that no graph is replayed
         self.nodes = [
             Node(partial(self._run, layer, node), node.bottoms, node.tops)
-            for layer, node in zip(self.net.sequence, self.net.nodes, strict=True)
+            for layer, node in zip(self.net.sequence, unfused(self.net, self.engine), strict=True)
         ]
         self._diffs: dict[int, Tensor] = {}  # of each value that the backward pass has reached
         self._frozen = {id(each.blob) for each in self.net.learnables if not each.lr_mult}
 
     def _run(self, layer: Layer, node: Node, *bottoms: Tensor) -> tuple[Tensor, ...]:
         # Views, since a Split's tops are one tensor, and each has a gradient of its own.
-        tops = tuple(top.view_as(top) for top in as_tuple(layer(*bottoms)))
+        tops = tuple(top.view_as(top) for top in as_tuple(node.operation(*bottoms)))
         if not self.logging:
             return tops
         start = f"    [Forward] Layer {layer.name},"

@@ -1,5 +1,8 @@
 """Nets that exercise every fusion, on odd shapes and channel counts."""
 
+from caffe_compat.engine.proof import Proven
+from caffe_compat.layers.base import Layer
+
 from ..nets import AUGMENTED, FILLED, SMALL_NET, chain, conv, data, layer, linear, pool
 
 LOSS = layer("Accuracy", "score label -> accuracy") + layer(
@@ -20,6 +23,16 @@ def net(body, transform=AUGMENTED, loss=LOSS):
 
 def after_convolution(parts, channels=5):
     return net(conv("data -> a", channels) + chain("a", parts))
+
+
+_LETTERS = {"Convolution": "C", "Deconvolution": "C", "InnerProduct": "I", "BatchNorm": "N", "Scale": "S", "Eltwise": "+", "ReLU": "R", "Pooling": "P", "Dropout": "D", "LRN": "L", "Data": "<", "SoftmaxWithLoss": ">"}  # fmt: skip
+
+
+def fused(runner):
+    """The fast nodes in use, as a word each with a letter for each layer."""
+    runs = [node.operation for node in runner.nodes if isinstance(node.operation, Proven)]
+    runs = [run for run in runs if not run.fault and not isinstance(run.fast, Layer)]
+    return " ".join("".join(_LETTERS[each.param.type] for each in run.layers) for run in runs)
 
 
 # fmt: off
@@ -62,5 +75,47 @@ NETS = {
     "recurrent": net(layer("Embed", "label -> b", f"embed_param {{ input_dim: 4 num_output: 3 {FILLED} }}") + layer("Reshape", "b -> x", "reshape_param { shape { dim: [5, 1, 3] } }") + layer("DummyData", "-> cont", "dummy_data_param { shape { dim: [5, 1] } data_filler { value: 1 } }") + layer("LSTM", "x cont -> a", f"recurrent_param {{ num_output: 3 {FILLED} }}") + layer("Silence", "data ->")),
     "filtered": data(AUGMENTED, batch=9) + layer("Split", "label -> l keep") + layer("Filter", "data l keep -> x t") + conv("x -> a", 2) + chain("a") + linear("a -> score", 4) + layer("SoftmaxWithLoss", "score t -> loss"),
     "many classes": data(AUGMENTED, batch=5) + linear("data -> score", 700) + LOSS,
+}
+
+# What each is fused into on a CPU, and with the kernels.
+FUSED = {
+    "small": ("CNSRD I", "< CNSRD P I >"),
+    "whole chain": ("CNSRD I", "< CNSRD I >"),
+    "wide chain": ("CNSR I", "< CNSR I >"),
+    "norm alone": ("CN I", "< CN I >"),
+    "frozen norm": ("CNSRD I", "< CNSRD I >"),
+    "scale without shift": ("CNSR I", "< CNSR I >"),
+    "bias, relu and dropout": ("CRD I", "< CRD I >"),
+    "chain out of order": ("CRD ND S I", "< CRD ND S I >"),
+    "chain on the data": ("NSR I", "< NSR I >"),
+    "large mean": ("NS I", "< NS I >"),
+    "nothing learned in the chain": ("CSR I", "< CSR I >"),
+    "frozen convolution": ("C CR I", "< C CR I >"),
+    "pool before the chain": ("C NSRD I", "< CPNSRD I >"),
+    "pool within the chain": ("CNSR D I", "< CNSRPD I >"),
+    "pool after a frozen norm": ("CNSR I", "< CNSRP I >"),
+    "pool after a folding relu": ("CR I", "< CR P I >"),
+    "overlapping pools": ("C I", "< CPP I >"),
+    "ties in a pool": ("CR I", "< CRP I >"),
+    "grouped, strided, dilated": ("C C I", "< C C I >"),
+    "deconvolution": ("C CR I", "< C CR I >"),
+    "fully connected": ("IRD INS I", "< IRD INS I >"),
+    "three axes": ("C NSRD I", "< C NSRD I >"),
+    "residual": ("CNR CNS+R I", "< CNR CNS+R I >"),
+    "residual first, then dropout": ("C CNS+RD I", "< C CNS+RD P I >"),
+    "residual after a frozen norm": ("C CNS+R I", "< C CNS+R I >"),
+    "residual after a bias": ("I I+R I", "< I I+R I >"),
+    "sums on their own": ("C +R + I", "< C +R + I >"),
+    "lrn": ("C L C L I", "< C L C L I >"),
+    "one output": ("I IS I", "< I IS I >"),
+    "shared": ("CR C I", "< CR C I >"),
+    "shared with another shape": ("C I", "< C I >"),
+    "blocked and weighted": ("C R C S I", "< C R C S I >"),
+    "unfused layers": ("C I", "< C I >"),
+    "two losses": ("C I", "< C I >"),
+    "rarer layers": ("C I", "< C I"),
+    "recurrent": ("I", "< I >"),
+    "filtered": ("CNSRD I", "< CNSRD I >"),
+    "many classes": ("I", "< I >"),
 }
 # fmt: on

@@ -5,6 +5,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from caffe_compat.engine import fused_update, proof
 from caffe_compat.engine.engine import Engine
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.solver.solver import Solver
@@ -35,6 +36,7 @@ def compile_only(self, *args, **options):
 
 triton.runtime.driver.set_active(AbsentH100())
 JITFunction.run = compile_only
+proof.persisting = fused_update.persisting = lambda _: None  # no kernel runs here
 cases = [(f'type: "{kind}" {settings}', "small", "bf16") for kind, settings in TYPES.items()]
 cases += [
     ('regularization_type: "L1" snapshot_diff: true', "frozen norm", "fp16"),

@@ -1,19 +1,20 @@
 """The tuned engines against the plain path.
 
-Triton kernels run on the GPU if there is one, captured; otherwise under Triton's interpreter.
+The kernels run on the GPU if there is one, and otherwise in rehearsal. Either way they are captured.
 """
 
 import os
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 import torch
 
 from caffe_compat import CaffeError
+from caffe_compat.engine import streams
 from caffe_compat.engine.engine import Engine
 from caffe_compat.proto.definitions import read_solver
-from caffe_compat.rng.noise import Noise
 from caffe_compat.solver.solver import Solver
 
 from ..nets import (
@@ -28,10 +29,14 @@ from ..nets import (
     write_solver,
 )
 from ..solver.test_solver import TYPES
-from .cases import LOSS, NETS
+from .cases import FUSED, LOSS, NETS, fused
+from .rehearsal import rehearse
 
 ON_GPU = torch.cuda.is_available()
-STEPS = 5 if ON_GPU else 2  # on a GPU, past the capture
+STEPS = 5 if ON_GPU else 3  # past the capture
+VERDICTS = defaultdict(
+    dict
+)  # by precision; the interpreter is too slow to prove a kernel for each net
 
 
 @pytest.fixture(params=["cpu", "kernels"])
@@ -39,13 +44,16 @@ def make_solver(request, monkeypatch):
     kernels = request.param == "kernels"
     if kernels:
         pytest.importorskip("triton")
-        monkeypatch.setattr(Noise, "counted", True)
+    if kernels and not ON_GPU:
+        rehearse(monkeypatch)
+        monkeypatch.setattr(streams, "_WARM_UP_CALLS", 1)
 
     def make(settings="", net=SMALL_NET, tuned=True, precision="fp32"):
         engine = Engine(
             torch.device("cuda:0" if kernels and ON_GPU else "cpu"), precision, tuned=tuned
         )
-        engine.kernels = kernels and tuned
+        if kernels:
+            engine.verdicts = VERDICTS[precision]
         return Solver(
             read_solver(write_solver(f"test_iter: 1 test_interval: 100 {settings}", net)), engine
         )
@@ -82,6 +90,7 @@ def test_net(make_solver, name):
     # The decay keeps every history well above the rounding noise of gradients that are really zero.
     solver = agree(make_solver, "momentum: 0.9 base_lr: 0.001 weight_decay: 0.5", NETS[name])
     assert solver.train_step.whole.is_captured == (solver.engine.on_gpu and name != "filtered")
+    assert fused(solver.train_step.runner) == FUSED[name][-1 if solver.engine.kernels else 0]
 
 
 @pytest.mark.parametrize(
@@ -126,12 +135,6 @@ def test_shapes_that_vary_are_not_replayed(make_solver):
         + LOSS,
     )
     assert not solver.train_step.whole.is_captured
-
-
-def test_simplenets_blocks_each_become_one_node(make_solver):
-    solver = make_solver(net=NETS["pool before the chain"])
-    fused_away = 5 if solver.engine.kernels else 3
-    assert len(solver.train_step.runner.nodes) == len(solver.net.nodes) - fused_away
 
 
 @pytest.mark.parametrize(

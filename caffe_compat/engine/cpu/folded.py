@@ -1,11 +1,13 @@
 """A product with its bias, BatchNorm and Scale folded in, for passes that need no gradient."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
+from ...layers.base import row_major
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
 from ..chain import Chain
@@ -50,6 +52,8 @@ class Folded:
         elif layer.transpose:
             weight = weight.T
         weight = weight if gain is None else weight * _leading(gain, weight.ndim)
+        if isinstance(layer, Convolution) and not layer.is_ordinary(x):
+            return partial(layer.multiply, weight=row_major(weight), bias=shift)
         return onednn.packed(layer, weight, shift, x)
 
 

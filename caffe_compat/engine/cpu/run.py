@@ -1,19 +1,36 @@
-"""A Convolution or InnerProduct and the chain after it. Either may be absent."""
+"""The operations that do a run of layers on the CPU."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...layers.base import as_tuple
+from ...layers.base import Layer, as_tuple
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
+from ...layers.normalization import LRN
+from ..arena import Arena
 from ..chain import Chain
-from ..product import Product
+from ..engine import Engine
+from ..product import Product, leading_product
+from ..proof import Operation
 from .chain import run_chain
 from .folded import Folded
+from .lrn import normalize
+
+
+def cpu_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
+    if isinstance(layers[0], LRN):
+        return partial(normalize, layers[0])
+    product = leading_product(layers, engine, arena)
+    return CpuRun(product, Chain.of(product.layer if product else None, layers), engine.onednn)
 
 
 class CpuRun:
+    """A Convolution or InnerProduct and the chain after it. Either may be absent."""
+
     def __init__(self, product: Product | None, chain: Chain, onednn: bool) -> None:
         layer = product.layer if product else None
         self._layer, self._chain = layer, chain
@@ -21,8 +38,8 @@ class CpuRun:
         self._product = product if onednn and isinstance(layer, InnerProduct) else None
         self._has_kernel = bool(chain.norm or chain.scale or chain.dropout)
         fixed = not (chain.batch_statistics or chain.dropout)
-        unusual = isinstance(layer, Convolution) and (layer.transposed or layer.pads_first)
-        folds = onednn and fixed and not unusual and (product or self._has_kernel)
+        transposed = isinstance(layer, Convolution) and layer.transposed
+        folds = onednn and fixed and not transposed and (product or self._has_kernel)
         self._folded = Folded(layer, chain) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:

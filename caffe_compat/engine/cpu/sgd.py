@@ -14,6 +14,8 @@ from ...graph.parameters import Learnable
 from ..arena import Arena
 from ..update import Update
 
+_LEAST_RATE = 1e-8  # below it, 1 - rate keeps too few of the rate's digits
+
 Multipliers = tuple[float, float]
 Buffers = tuple[Tensor, Tensor, Tensor]  # weights, gradients, history
 
@@ -64,14 +66,18 @@ class FusedSgd:
         self, multipliers: Multipliers, w: list[Tensor], g: list[Tensor], h: list[Tensor]
     ) -> None:
         (lr_mult, decay_mult), update = multipliers, self._update
+        rate, decay = lr_mult * self._rate.item(), decay_mult * update.weight_decay
+        if 0 < abs(rate) < _LEAST_RATE:
+            torch._foreach_mul_(g, rate)
+            rate, decay = 1.0, decay * rate
         torch._fused_sgd_(
             w,
             g,
             h,
-            weight_decay=decay_mult * update.weight_decay,
+            weight_decay=decay,
             momentum=update.constants[0],
             lr=1.0,
-            dampening=1 - lr_mult * self._rate.item(),
+            dampening=1 - rate,
             nesterov=False,
             maximize=False,
             is_first_step=False,

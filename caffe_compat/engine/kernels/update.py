@@ -1,10 +1,13 @@
 """The update of an arena's rows as one kernel, around whichever rule the solver uses."""
 
+from collections.abc import Sequence
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...graph.parameters import Learnable
 from ..arena import BLOCK, Arena
 from ..update import Update
 from .portable import device_function
@@ -63,7 +66,9 @@ def add_gradient(blob: Tensor, gradient: Tensor) -> None:
 class FusedUpdate:
     """`update_blob` updates single blobs during the backward pass; a call then does the rest."""
 
-    def __init__(self, update: Update, arena: Arena, rate: Tensor) -> None:
+    def __init__(
+        self, update: Update, arena: Arena, rate: Tensor, learnables: Sequence[Learnable]
+    ) -> None:
         self._update, self._arena, self._rate = update, arena, rate
         self._rows = torch.arange(len(arena.weights), device=rate.device)
         self._done: list[Tensor] = []

@@ -1,0 +1,128 @@
+"""Copies of layers, and bottoms for them, filled with noise that leaves no fault a place to hide.
+
+A net's own values would not do: weights may still be zeros, and scales ones.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from ..layers.base import Layer
+from ..layers.convolution import Convolution
+from ..layers.labels import Classifying
+from ..layers.neuron import Dropout
+from ..layers.normalization import LRN, BatchNorm
+from ..proto.binary import Shape
+from ..rng.noise import Noise
+from ..rng.stream import RandomStream
+
+_PERIOD = 16381  # a prime, so that repeats do not line up with a blob's axes
+_CPU_BUDGET = 3e9  # multiply-adds that a net's comparisons may take: a few tenths of a second
+_COST_OF_A_VALUE = 150  # in multiply-adds, for all the passes that plain layers make over it
+_MAX_VALUES = 2**25  # in a bottom and its top, which bounds the memory taken
+_MIN_ITEMS, _MIN_ROWS = 2, 12
+
+
+class Draws:
+    """Standard normals from a generator of their own."""
+
+    def __init__(self, seed: int, device: torch.device) -> None:
+        self.device, self._generator = device, torch.Generator().manual_seed(seed)
+
+    def like(self, x: Tensor, shape: Sequence[int] | None = None, spread: float = 1) -> Tensor:
+        """With the type of `x`, and channels-last if it is."""
+        shape = list(x.shape if shape is None else shape)
+        last = len(shape) > 2 and x.stride(1) == 1
+        count = math.prod(shape)
+        values = torch.randn(min(count, _PERIOD), generator=self._generator) * spread
+        values = values.to(self.device, x.dtype).repeat(-(-count // _PERIOD))[:count]
+        if not last:
+            return values.view(shape)
+        return values.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
+
+
+def stand_in_layers(layers: Sequence[Layer], draws: Draws) -> tuple[list[Layer], list[Layer]]:
+    """Two copies of the layers, with equal blobs. The first has gradients to add to."""
+    first, second = [], []
+    for layer in layers:
+        values = {}
+        for spec, blob in zip(layer.blob_specs, layer.storage, strict=True):
+            fan_in = math.prod(blob.shape[1:])
+            values[spec.name] = draws.like(blob, spread=fan_in**-0.5)
+        first.append(_copy(layer, values, draws.device))
+        second.append(_copy(layer, values, draws.device))
+        for blob in first[-1].parameters():
+            if blob.requires_grad and torch.is_grad_enabled():
+                blob.grad = torch.zeros_like(blob)
+    return first, second
+
+
+def _copy(layer: Layer, values: dict[str, Tensor], device: torch.device) -> Layer:
+    twin = nn.Module.__new__(type(layer))
+    vars(twin).update(
+        {name: copy.copy(v) if type(v) is dict else v for name, v in vars(layer).items()}
+    )
+    for name, blob in layer.named_parameters(remove_duplicate=False):
+        setattr(twin, name, nn.Parameter(values[name], blob.requires_grad))
+    for name, buffer in layer.named_buffers(remove_duplicate=False):
+        # Buffers that are blobs hold statistics, and a variance is positive.
+        setattr(twin, name, values[name].abs() + 0.5 if name in values else buffer.clone())
+    if isinstance(twin, Dropout):
+        twin.context = replace(twin.context, noise=Noise(RandomStream(0)).to(device))
+    if isinstance(twin, BatchNorm):  # a batch of two near-equal values would magnify rounding
+        twin.eps = max(twin.eps, 0.25)
+    return twin
+
+
+def stand_in_bottoms(
+    layers: Sequence[Layer], real: Sequence[Tensor], draws: Draws, share: float
+) -> list[Tensor]:
+    """Shaped like the real ones, unless that would take more than `share` of the budget."""
+    if not real:
+        return []
+    first, x = layers[0], real[0]
+    if isinstance(first, Classifying):
+        labels = draws.like(real[1].float()).abs().mul(997).long() % first.classes
+        return [draws.like(x).requires_grad_(x.requires_grad), labels.to(real[1].dtype)]
+    shape = _affordable(first, x.shape, _CPU_BUDGET * share if x.is_cpu else math.inf)
+    shapes = [shape] * len(first.param.bottom)
+    for before, layer in pairwise(layers) if len(real) > len(shapes) else ():
+        shape = before.top_shapes(*[shape] * len(before.param.bottom))[0]
+        shapes += [shape] * (len(layer.param.bottom) - 1)
+    # LRN leaves small values as they are.
+    spread = max(first.param.lrn_param.alpha, 1e-4) ** -0.5 if isinstance(first, LRN) else 1
+    return [
+        draws.like(each, size, spread).requires_grad_(each.requires_grad)
+        for each, size in zip(real, shapes, strict=True)
+    ]
+
+
+def _affordable(layer: Layer, shape: Shape, budget: float) -> Shape:
+    """With fewer items, and then fewer rows, until the layer's work is within the budget."""
+    values, work, least_rows = math.prod(shape), 0.0, _MIN_ROWS
+    if isinstance(layer, Convolution):
+        if layer.channel_axis != 1:
+            return shape
+        stride, pad, dilation, transposed, *_ = layer.geometry
+        places = values / layer.channels / (1 if transposed else math.prod(stride))
+        work = places * layer.storage[0].numel()
+        values += int(places * len(layer.storage[0]))
+        least_rows += max(
+            (k * d + p for k, d, p in zip(layer.kernel, dilation, pad, strict=True)), default=0
+        )
+    elif layer.storage and layer.storage[0].ndim > 1:  # an inner product, whose inputs are fixed
+        work, least_rows = shape[0] * layer.storage[0].numel(), 2**31
+    else:
+        least_rows += max(getattr(layer, "kernel", None) or (0,))
+    allowed = min(budget / (work + _COST_OF_A_VALUE * values), _MAX_VALUES / values)
+    sizes = list(shape)
+    for axis, least in (0, _MIN_ITEMS), (2, least_rows):
+        if allowed < 1 and axis < len(shape):
+            sizes[axis] = min(max(int(shape[axis] * allowed), least), shape[axis])
+            allowed *= shape[axis] / sizes[axis]
+    return tuple(sizes)
