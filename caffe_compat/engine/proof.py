@@ -98,7 +98,7 @@ class Proven:
     def _compare(self, real: Sequence[Tensor], seed: int) -> str | None:
         engine, draws = self._engine, Draws(seed, self._engine.device)
         bottoms = stand_in_bottoms(self.layers, real, draws, self._share)
-        ours, theirs = stand_in_layers(self.layers, draws)
+        ours, theirs = stand_in_layers(self.layers, draws, bottoms[0].shape if bottoms else ())
         our_bottoms = [x.detach().clone().requires_grad_(x.requires_grad) for x in bottoms]
         with engine.untimed():
             expected = run_plain(theirs, *bottoms)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from ..layers.base import Layer
 from ..layers.convolution import Convolution
+from ..layers.inner_product import InnerProduct
 from ..layers.labels import Classifying
 from ..layers.neuron import Dropout
 from ..layers.normalization import LRN, BatchNorm
@@ -25,7 +26,7 @@ _PERIOD = 16381  # a prime, so that repeats do not line up with a blob's axes
 _CPU_BUDGET = 3e9  # multiply-adds that a net's comparisons may take: a few tenths of a second
 _COST_OF_A_VALUE = 150  # in multiply-adds, for all the passes that plain layers make over it
 _MAX_VALUES = 2**25  # in a bottom and its top, which bounds the memory taken
-_MIN_ITEMS, _MIN_ROWS = 2, 12
+_MIN_ITEMS, _MIN_ROWS, _MAX_WEIGHTS = 2, 12, 2**22
 
 
 class Draws:
@@ -46,20 +47,40 @@ class Draws:
         return values.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1)
 
 
-def stand_in_layers(layers: Sequence[Layer], draws: Draws) -> tuple[list[Layer], list[Layer]]:
-    """Two copies of the layers, with equal blobs. The first has gradients to add to."""
+def stand_in_layers(
+    layers: Sequence[Layer], draws: Draws, bottom: Shape = ()
+) -> tuple[list[Layer], list[Layer]]:
+    """Two copies of the layers, with equal blobs. The first has gradients to add to.
+
+    A Convolution or InnerProduct is fitted to the channels of `bottom`, if that is given.
+    """
     first, second = [], []
     for layer in layers:
+        if bottom and isinstance(layer, Convolution | InnerProduct) and _is_huge(layer):
+            layer = _fitted(layer, bottom)
         values = {}
         for spec, blob in zip(layer.blob_specs, layer.storage, strict=True):
-            fan_in = math.prod(blob.shape[1:])
-            values[spec.name] = draws.like(blob, spread=fan_in**-0.5)
+            values[spec.name] = draws.like(blob, spec.shape, math.prod(spec.shape[1:]) ** -0.5)
         first.append(_copy(layer, values, draws.device))
         second.append(_copy(layer, values, draws.device))
         for blob in first[-1].parameters():
             if blob.requires_grad and torch.is_grad_enabled():
                 blob.grad = torch.zeros_like(blob)
     return first, second
+
+
+def _is_huge(layer: Convolution | InnerProduct) -> bool:
+    """Whether a CPU would take too long just to fill its weights."""
+    grouped = isinstance(layer, Convolution) and layer.geometry.group > 1
+    return layer.storage[0].is_cpu and layer.storage[0].numel() > _MAX_WEIGHTS and not grouped
+
+
+def _fitted(layer: Convolution | InnerProduct, bottom: Shape) -> Layer:
+    fitted = type(layer)(layer.definition, layer.context)
+    fitted.setup(*[bottom] * len(layer.param.bottom))
+    for index, blob in enumerate(layer.storage):  # which lend the stand-ins their layout
+        fitted.share_blob(index, blob)
+    return fitted
 
 
 def _copy(layer: Layer, values: dict[str, Tensor], device: torch.device) -> Layer:
@@ -91,9 +112,10 @@ def stand_in_bottoms(
         return [draws.like(x).requires_grad_(x.requires_grad), labels.to(real[1].dtype)]
     shape = _affordable(first, x.shape, _CPU_BUDGET * share if x.is_cpu else math.inf)
     shapes = [shape] * len(first.param.bottom)
+    top = (shape[0], *x.shape[1:2], *shape[2:])  # the layers themselves need the real channels
     for before, layer in pairwise(layers) if len(real) > len(shapes) else ():
-        shape = before.top_shapes(*[shape] * len(before.param.bottom))[0]
-        shapes += [shape] * (len(layer.param.bottom) - 1)
+        top = before.top_shapes(*[top] * len(before.param.bottom))[0]
+        shapes += [top] * (len(layer.param.bottom) - 1)
     # LRN leaves small values as they are.
     spread = max(first.param.lrn_param.alpha, 1e-4) ** -0.5 if isinstance(first, LRN) else 1
     return [
@@ -103,25 +125,24 @@ def stand_in_bottoms(
 
 
 def _affordable(layer: Layer, shape: Shape, budget: float) -> Shape:
-    """With fewer items, and then fewer rows, until the layer's work is within the budget."""
-    values, work, least_rows = math.prod(shape), 0.0, _MIN_ROWS
-    if isinstance(layer, Convolution):
-        if layer.channel_axis != 1:
+    """With fewer channels for huge weights; then fewer items, rows and columns, as needed."""
+    sizes, (top, *_) = list(shape), layer.top_shapes(*[shape] * len(layer.param.bottom))
+    values, work = math.prod(shape) + math.prod(top), 0
+    least_rows = _MIN_ROWS + max(getattr(layer, "kernel", None) or (0,))
+    if isinstance(layer, Convolution | InnerProduct):
+        if isinstance(layer, Convolution) and layer.channel_axis != 1:
             return shape
-        stride, pad, dilation, transposed, *_ = layer.geometry
-        places = values / layer.channels / (1 if transposed else math.prod(stride))
-        work = places * layer.storage[0].numel()
-        values += int(places * len(layer.storage[0]))
-        least_rows += max(
-            (k * d + p for k, d, p in zip(layer.kernel, dilation, pad, strict=True)), default=0
-        )
-    elif layer.storage and layer.storage[0].ndim > 1:  # an inner product, whose inputs are fixed
-        work, least_rows = shape[0] * layer.storage[0].numel(), 2**31
-    else:
-        least_rows += max(getattr(layer, "kernel", None) or (0,))
+        weights = layer.storage[0].numel()
+        if _is_huge(layer):
+            sizes[1] = max(shape[1] * _MAX_WEIGHTS // weights, 1)
+        places, least_rows = top, 2**31  # an inner product needs all its rows
+        if isinstance(layer, Convolution):
+            _, pad, dilation, transposed, *_ = layer.geometry
+            places = shape if transposed else top
+            least_rows = _MIN_ROWS + sum(layer.kernel[:1]) * sum(dilation[:1]) + sum(pad[:1])
+        work = math.prod(places) // places[1] * weights * sizes[1] // shape[1]
     allowed = min(budget / (work + _COST_OF_A_VALUE * values), _MAX_VALUES / values)
-    sizes = list(shape)
-    for axis, least in (0, _MIN_ITEMS), (2, least_rows):
+    for axis, least in (0, _MIN_ITEMS), (2, least_rows), (3, 4 * least_rows):
         if allowed < 1 and axis < len(shape):
             sizes[axis] = min(max(int(shape[axis] * allowed), least), shape[axis])
             allowed *= shape[axis] / sizes[axis]

@@ -125,7 +125,7 @@ class Passes:
         for value, bottom in zip(node.bottoms, bottoms, strict=True):
             bottom.requires_grad_(value in self._differentiated)
         layer.prepare()
-        aliases = []
+        aliases: list[tuple[Tensor, Tensor]] = []
 
         def alias(blob: Tensor) -> Tensor:
             """Autograd would tie the blob itself to this stream, and so spoil a capture."""

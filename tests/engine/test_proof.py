@@ -8,7 +8,7 @@ import torch
 
 import caffe_compat as caffe
 from caffe_compat.engine import engine as engines
-from caffe_compat.engine import proof
+from caffe_compat.engine import proof, stand_ins
 from caffe_compat.engine.cpu import chain as cpu_chain
 from caffe_compat.engine.cpu import lrn, onednn, sgd
 from caffe_compat.engine.engine import Engine
@@ -31,7 +31,7 @@ from ..nets import (
     stored,
     write_solver,
 )
-from .cases import NETS, fused
+from .cases import FUSED, NETS, fused
 from .rehearsal import rehearse
 
 CPU = torch.device("cpu")
@@ -158,6 +158,16 @@ def test_an_input_of_ever_new_sizes_is_proven_once_and_a_tiny_one_anew():
             net.blobs["x"].reshape(1, 3, size, size)
             net.forward()
         assert len(net._passes._engine.verdicts) == proofs
+
+
+def test_costly_layers_are_proven_on_less(monkeypatch):
+    monkeypatch.setattr(stand_ins, "_MAX_WEIGHTS", 40)
+    monkeypatch.setattr(stand_ins, "_CPU_BUDGET", 1)
+    monkeypatch.setattr(stand_ins, "_MIN_ROWS", 1)
+    for name in "residual", "fully connected", "deconvolution", "residual after a bias":
+        solver = Solver(read_solver(write_solver("", NETS[name])), Engine(CPU))
+        solver.train_step(0)
+        assert list(solver.engine.verdicts.values()) == [None] * len(FUSED[name][0].split())
 
 
 def test_a_subclass_is_not_taken_for_its_base(monkeypatch):
