@@ -13,7 +13,7 @@ import caffe_compat as caffe
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
 from caffe_compat.proto.binary import array_to_blob
 from caffe_compat.proto.schema import NetParameter, SolverState
-from caffe_compat.views.logs import TRAIN_LOSS, read_runs
+from caffe_compat.views.monitor.logs import TRAIN_LOSS, read_runs
 
 from .compare import net_matches_caffe, solver_matches_caffe
 from .nets import (

@@ -24,7 +24,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from caffe_compat import CaffeError, cli
-from caffe_compat.proto.text import read_net_or_solver, write_text
+from caffe_compat.proto.text.files import read_net_or_solver, write_text
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 MEMORY = 4 << 30

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from ..errors import CaffeError, printable
+from ..lint.findings import Findings
 from ..proto.definitions import NetDefinition, comma_separated, read_definition
 from ..proto.schema import NetState
-from ..views.findings import Findings
 from .flags import add_settings_flag, add_state_flags, caffe_flag, positive, solver_from
 from .input_shapes import add_input_shape_flag
 from .subject import add_run_python_flag
@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
 
 def _check(args: Namespace, findings: Findings) -> None:
     definition = read_definition(args.file)
-    from ..views.check import Checker
+    from ..lint.check import Checker
 
     checker = Checker(findings, args.weights, dict(args.input_shape), args.run_python)
     if not isinstance(definition, NetDefinition):

@@ -15,15 +15,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..views.languages import as_dot, as_mermaid
+    from ..views.draw.languages import as_dot, as_mermaid
+    from ..views.draw.svg import as_svg
     from ..views.output import output_format
-    from ..views.svg import as_svg
 
     writers = {"svg": as_svg, "dot": as_dot, "gv": as_dot, "mmd": as_mermaid, "mermaid": as_mermaid}
     write = writers[output_format(args.out, writers)]
     output = Output(args.out, args.file)
 
-    from ..views.drawing import diagram_of
+    from ..views.draw.drawing import diagram_of
 
     diagram, warnings = diagram_of(subject_from(args), dict(args.input_shape))
     warn(warnings)

@@ -29,11 +29,11 @@ def window(text: str) -> tuple[int, int]:
 
 
 def run(args: Namespace) -> None:
-    from ..views.curves import curves_csv
-    from ..views.logs import read_runs
-    from ..views.means import means_table
+    from ..views.monitor.curves import curves_csv
+    from ..views.monitor.logs import read_runs
+    from ..views.monitor.means import means_table
+    from ..views.monitor.windows import Window
     from ..views.output import output_format
-    from ..views.windows import Window
 
     formats = ["png", "svg", "pdf", "csv"]
     format, output = output_format(args.out, formats), Output(args.out, *args.logs)
@@ -46,7 +46,7 @@ def run(args: Namespace) -> None:
             raise CaffeError("--smooth is for pictures; a .csv holds the values as logged")
         content = curves_csv(runs).encode()
     else:
-        from ..views.plot import render
+        from ..views.monitor.plot import render
 
         content = render(runs, format, args.smooth)
     output.write([content])

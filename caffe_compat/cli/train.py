@@ -101,9 +101,9 @@ def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Rank
 
 
 def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "Solver":
+    from ..lint.check import log_warnings
     from ..solver.latest import latest_snapshot
     from ..solver.solver import Solver
-    from ..views.check import warn_of_slips
 
     engine = engine_from(args, training=True, solver=definition)
     if ranks.count > 1:
@@ -120,7 +120,7 @@ def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "S
     else:
         solver.finetune(weights)
     if ranks.is_root:
-        warn_of_slips(
+        log_warnings(
             definition,
             [solver.net, *solver.test_nets],
             loads_weights=bool(snapshot or weights),
@@ -131,11 +131,11 @@ def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "S
 
 
 def _watched(args: Namespace, solver: "Solver") -> ExitStack:
-    from ..views.progress import progress_bar
+    from ..views.monitor.progress import progress_bar
 
     with ExitStack() as stack:
         if args.tensorboard:
-            from ..views.tensorboard import tensorboard_events
+            from ..views.monitor.tensorboard import tensorboard_events
 
             stack.enter_context(tensorboard_events(solver, args.tensorboard))
         stack.enter_context(progress_bar(solver))

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from ..files import Output, StrPath, make_folder
 from ..proto.definitions import SolverDefinition, comma_separated, read_definition
-from ..proto.text import write_text
+from ..proto.text.files import write_text
 from .formats import Kind, source_kind, target_kind
 from .job import Job
 
@@ -61,7 +61,7 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
 
         return convert_log(job, path)
     if source is target is Kind.WEIGHTS and job.is_plain:
-        from ..proto.weights import read_weights
+        from ..proto.weights.files import read_weights
         from .weights import save_weights
 
         return save_weights(path, read_weights(job.source), job.notes)

@@ -18,7 +18,7 @@ from ..layers.normalization import BatchNorm
 from ..proto.binary import StoredBlob
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import Message, NetParameter
-from ..proto.stored import Weights
+from ..proto.weights.stored import Weights
 from .model import Model, values
 from .recover import as_written
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..errors import CaffeError
 from ..files import Output, StrPath
 from ..proto.schema import Message
-from ..proto.text import write_text
+from ..proto.text.files import write_text
 from .tracing.builder import Unsupported
 from .tracing.sizes import fitted
 from .tracing.trace import Trace

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import CaffeError
-from ..proto.arrays import NPY_FAULTS
 from ..proto.binary import check_start, describe, read_mean, unreadable, write_mean
+from ..proto.weights.arrays import NPY_FAULTS
 
 
 def convert_mean(source: Path, target: Path) -> float:

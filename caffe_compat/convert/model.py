@@ -14,7 +14,7 @@ from ..graph.state import is_included, merged_state
 from ..graph.weights import initialize_from, matches, misfits
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import TEST, Message, NetParameter, NetState
-from ..proto.stored import Weights
+from ..proto.weights.stored import Weights
 from .samples import scramble
 
 

@@ -15,8 +15,8 @@ from ..graph.weights import net_weights
 from ..layers.normalization import BatchNorm
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
-from ..proto.text import write_text
-from ..proto.weights import read_weights
+from ..proto.text.files import write_text
+from ..proto.weights.files import read_weights
 from .deploy import deploy
 from .fold import fold_batchnorm
 from .formats import TORCHVISION, Kind, target_kind

@@ -10,7 +10,7 @@ from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin, Source
 from ..proto.schema import TEST, Message
-from ..proto.stored import Weights
+from ..proto.weights.stored import Weights
 from .model import Model
 from .prune import is_score
 

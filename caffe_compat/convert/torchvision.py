@@ -11,12 +11,12 @@ from torchvision import models
 
 from ..errors import CaffeError, excerpt
 from ..files import StrPath
-from ..proto.arrays import READERS, read_pt
 from ..proto.binary import StoredBlob, blob_to_array, check_start, describe
 from ..proto.definitions import NetDefinition
 from ..proto.origin import Origin, Source, suggestion
 from ..proto.schema import NetParameter
-from ..proto.stored import Weights
+from ..proto.weights.arrays import READERS, read_pt
+from ..proto.weights.stored import Weights
 from .formats import TORCHVISION
 from .from_torch import from_torch
 from .job import Job

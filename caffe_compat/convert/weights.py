@@ -4,9 +4,9 @@ import zlib
 from pathlib import Path
 
 from ..errors import CaffeError, printable
-from ..proto.named import is_plain_key
-from ..proto.stored import Weights, numbered
-from ..proto.weights import HDF5_EXTENSIONS, read_weights, write_weights
+from ..proto.weights.files import HDF5_EXTENSIONS, read_weights, write_weights
+from ..proto.weights.keyed import is_plain_key
+from ..proto.weights.stored import Weights, numbered
 
 
 def save_weights(path: Path, weights: Weights, notes: list[str]) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import CaffeError
 from ..files import read_lines
 from ..proto.binary import describe
-from ..proto.hdf5 import open_hdf5
+from ..proto.weights.hdf5 import open_hdf5
 from ..rng.libc import LibcRandom
 from .image_list import listed_path
 

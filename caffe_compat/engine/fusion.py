@@ -9,7 +9,7 @@ from ..layers.accuracy import Accuracy
 from ..layers.arithmetic import Eltwise, Scale
 from ..layers.base import Layer
 from ..layers.convolution import Convolution
-from ..layers.fed import Transformed
+from ..layers.data import ImageSource
 from ..layers.inner_product import InnerProduct
 from ..layers.loss import SoftmaxWithLoss
 from ..layers.neuron import Dropout, ReLU
@@ -144,7 +144,7 @@ class _Fuser:
         from .kernels.run import kernel_run
 
         loss = type(layer) is SoftmaxWithLoss and suits_softmax_loss(layer)
-        if loss or layer.kind is Transformed:
+        if loss or layer.kind is ImageSource:
             return self._proven(index, index + 1, kernel_run)
         if type(layer) is Accuracy and self.used.isdisjoint(node.tops):
             aside = self.engine.side.run

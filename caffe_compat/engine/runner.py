@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph.net import Net
-from ..layers.fed import Transformed
+from ..layers.data import ImageSource
 from .arena import Arena
 from .cpu.folded import Folded
 from .engine import Engine
@@ -49,7 +49,7 @@ class Runner:
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
         self._score = self.replayed(self._forward_only)
         for layer in net.data_layers:
-            if isinstance(layer, Transformed) and engine.tuned:
+            if isinstance(layer, ImageSource) and engine.tuned:
                 layer.resident = engine.claim_room(layer.feed, passes)
 
     def prepare(self) -> None:

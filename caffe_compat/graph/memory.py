@@ -15,8 +15,8 @@ from pathlib import Path
 import torch
 
 from ..layers.base import Layer
-from ..layers.fed import Reading
-from ..layers.sources import Buffered
+from ..layers.data import BatchSource
+from ..layers.sources import BufferedSource
 from ..proto.binary import describe
 from .net import Net
 
@@ -51,7 +51,7 @@ def require_memory(
     value = max(range(len(net.shapes)), key=lambda v: prod(net.shapes[v]))
     largest = f'"{net.wiring.names[value]}", {describe(net.shapes[value])}'
     source = net.sequence[0]
-    field = (source.options_name, "batch_size") if isinstance(source, Reading) else ()
+    field = (source.options_name, "batch_size") if isinstance(source, BatchSource) else ()
     remedy = "Use a smaller batch" + ", and make up for it with iter_size" * (net is trained)
     raise source.error(f"{cause}. Its largest top is {largest}. {remedy}", *field)
 
@@ -70,7 +70,9 @@ def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
     keeping: Collection[Layer] = _keeping_for_backward(net) if training else ()
     buffer: dict[int, int] = {}  # of each value
     holders: Counter[int | None] = Counter()
-    held = peak = sum(prod(s) for x in net.sequence if isinstance(x, Buffered) for s in x.shapes)
+    held = peak = sum(
+        prod(s) for x in net.sequence if isinstance(x, BufferedSource) for s in x.shapes
+    )
     for layer, node in zip(net.sequence, net.nodes, strict=True):
         first = buffer[node.bottoms[0]] if node.bottoms else None
         alone = layer.param.top == layer.param.bottom if keeps_tops else holders[first] == 1

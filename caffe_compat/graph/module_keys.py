@@ -7,7 +7,7 @@ in the net follows it, and the place of one layer differs between a net's phases
 import re
 
 from ..layers.base import Layer
-from ..proto.stored import StoredLayer, Weights
+from ..proto.weights.stored import StoredLayer, Weights
 from .net import Net
 
 

@@ -9,16 +9,16 @@ from torch import Tensor, nn
 from .. import layers as _registered  # noqa: F401
 from ..errors import CaffeError, printable
 from ..layers.base import Context, Layer, as_tuple, layer_type
-from ..layers.fed import Positioned
+from ..layers.data import ResumableSource
 from ..layers.sources import Input
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
+from .definition_faults import layer_faults
 from .parameters import Learnable, add_learnables
 from .provenance import explained
-from .slips import layer_faults
 from .wiring import MAX_FAULTS, MISSING, wire
 
 Values = dict[int, Tensor]
@@ -71,7 +71,7 @@ class Net(nn.Module):
             self.faults.append(f"{self.origin}: more faults may follow these")
         if self.faults and not self.keeps_faults:
             raise CaffeError("\n".join(map(printable, self.faults)))
-        self.data_layers = [layer for layer in self.sequence if isinstance(layer, Positioned)]
+        self.data_layers = [layer for layer in self.sequence if isinstance(layer, ResumableSource)]
         self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
 
     def _shape_layer(self, index: int, phase: int) -> list[Shape]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..layers.base import Layer
 from ..proto.binary import describe
 from ..proto.schema import enum_name
-from .slips import cited
+from .definition_faults import cited
 
 
 @dataclass

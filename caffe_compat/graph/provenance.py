@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
+from .definition_faults import cited
 from .options import stray_blocks
-from .slips import cited
 from .wiring import Wiring
 
 _MOST_CITED = 4

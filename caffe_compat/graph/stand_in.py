@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..data.transform import Transform
 from ..layers.base import Layer
-from ..layers.fed import Reading, Transformed
+from ..layers.data import BatchSource, ImageSource
 from ..layers.sources import Source
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
@@ -48,7 +48,7 @@ _STANDARD = {
 
 def absent_files(layer: Layer) -> list[tuple[str, str]]:
     """The block and field of each file that a data layer names, and that is not there."""
-    if not isinstance(layer, Reading):
+    if not isinstance(layer, BatchSource):
         return []
     fields = (layer.options_name, "source"), _MEAN_FILE
     names = {(block, f): getattr(getattr(layer.param, block), f, "") for block, f in fields}
@@ -66,16 +66,16 @@ class StandIn(Source):
         self.given, self.guess, self.absent = given, guess, absent_files(real)
         self.reasons = [failure] if failure else [self._not_found(*key) for key in self.absent]
         self.options: Message = None
-        if isinstance(real, Reading):
-            Reading.setup(real)
+        if isinstance(real, BatchSource):
+            BatchSource.setup(real)
             self.options = real.options
-            if not guess and isinstance(real, Transformed):
+            if not guess and isinstance(real, ImageSource):
                 real.warn_of_unused(TRANSFORM_FIELDS)
-        self.has_labels = isinstance(real, Transformed)  # or else later tops may have any shape
+        self.has_labels = isinstance(real, ImageSource)  # or else later tops may have any shape
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
         self.basis = ""  # from what its first top's shape is known
-        if self.absent == [_MEAN_FILE] and isinstance(real, Transformed) and not given:
+        if self.absent == [_MEAN_FILE] and isinstance(real, ImageSource) and not given:
             reader = type(real)(self._without_mean(), self.context)
             reader.setup()
             self.given = dict(zip(self.param.top, reader.shapes, strict=True))

@@ -10,13 +10,13 @@ from ..errors import CaffeError, printable
 from ..files import StrPath
 from ..glog import log
 from ..layers.base import Layer
-from ..proto import caffemodel
 from ..proto.binary import ABSENT, StoredBlob, blob_fits, check_size, describe
-from ..proto.hdf5 import write_hdf5
-from ..proto.named import is_plain_key, is_storable
 from ..proto.schema import NetParameter
-from ..proto.stored import Weights, numbered
-from ..proto.weights import read_weights
+from ..proto.weights import caffemodel
+from ..proto.weights.files import read_weights
+from ..proto.weights.hdf5 import write_hdf5
+from ..proto.weights.keyed import is_plain_key, is_storable
+from ..proto.weights.stored import Weights, numbered
 from .memory import FLOAT_BYTES, stored_values
 from .module_keys import by_module_key
 from .net import Net

@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import LayerParameter, Message
-from .slips import is_loss, layer_faults, name_faults
+from .definition_faults import is_loss, layer_faults, name_faults
 from .state import is_included, rule_faults
 
 MAX_LAYERS = 50_000

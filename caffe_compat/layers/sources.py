@@ -1,4 +1,4 @@
-"""Layers with no bottoms: Input, DummyData and Parameter. Those that read data are in fed.py."""
+"""Layers with no bottoms: Input, DummyData and Parameter. Those that read data are in data.py."""
 
 from collections.abc import Sequence
 from typing import TypeVar
@@ -30,7 +30,7 @@ class Source(Layer):
         return (list(values) * count)[:count]
 
 
-class Buffered(Source):
+class BufferedSource(Source):
     """A source whose tops wait in buffers, which start as zeros."""
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
@@ -52,7 +52,7 @@ class Buffered(Source):
 
 
 @register_layer("Input")
-class Input(Buffered):
+class Input(BufferedSource):
     """Tops that the caller supplies. Until then they hold zeros."""
 
     def setup(self, *shapes: Shape) -> None:
@@ -61,7 +61,7 @@ class Input(Buffered):
 
 
 @register_layer("DummyData")
-class DummyData(Buffered):
+class DummyData(BufferedSource):
     """Tops from fillers. Constant ones are made once, and the others for every pass."""
 
     def setup(self, *shapes: Shape) -> None:

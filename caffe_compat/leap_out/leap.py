@@ -22,7 +22,7 @@ from ..layers.normalization import BatchNorm
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import FillerParameter, Message
-from ..proto.text import write_text
+from ..proto.text.files import write_text
 from ..rng.stream import RandomStream
 from ..solver.nets import TRAIN_FIELDS, build_nets, net_definitions
 from ..solver.rules import make_update

@@ -6,7 +6,7 @@ import torch
 
 from ..convert.from_torch import from_torch
 from ..errors import CaffeError, import_extra
-from ..proto.arrays import READERS
+from ..proto.weights.arrays import READERS
 
 
 def write_pretrained(model: str, source: str | None, caffemodel: Path) -> None:

@@ -15,13 +15,13 @@ from ..errors import CaffeError
 from ..glog import log, log_also_to
 from ..leap_out.leap import Leap, leap_out
 from ..proto.definitions import SolverDefinition, read_solver
-from ..proto.text import override
+from ..proto.text.files import override
 from ..shipped_files import users_or_shipped
 from ..solver.claim import claimed
 from ..solver.names import SnapshotNames
 from ..solver.nets import net_definitions
 from ..solver.solver import Solver
-from ..views.progress import progress_bar
+from ..views.monitor.progress import progress_bar
 from .experiments import Experiment, experiment, experiments
 from .pretrained import write_pretrained
 from .record import Record

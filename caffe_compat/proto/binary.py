@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from ..errors import CaffeError
 from ..files import Chunk, StrPath, diagnose, read_bytes, write_atomically
 from .schema import BlobProto, Message, PackedBlob, repeats
-from .wire import embed
+from .weights.wire import embed
 
 Shape = tuple[int, ...]
 

@@ -8,7 +8,7 @@ from ..errors import CaffeError, printable
 from ..files import StrPath
 from .origin import Origin, Source
 from .schema import Message, NetParameter, SolverParameter
-from .text import override, read_net_or_solver, read_text, use_forward_slashes
+from .text.files import override, read_net_or_solver, read_text, use_forward_slashes
 from .upgrade import upgrade_net, upgrade_solver
 
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import CaffeError
-from .syntax import form_of
-from .syntax.tree import Block
+from .text.syntax import form_of
+from .text.syntax.tree import Block
 
 # (field name, index among its repeats), from the top of the file down.
 FieldPath = tuple[tuple[str, int], ...]

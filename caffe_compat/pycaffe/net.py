@@ -14,9 +14,9 @@ from ..files import StrPath
 from ..graph.load import load_net
 from ..graph.weights import load_weights, write_model
 from ..layers.base import Layer
-from ..layers.fed import MemoryData
+from ..layers.data import MemoryData
 from ..layers.python import Python
-from ..proto.weights import read_weights
+from ..proto.weights.files import read_weights
 from . import session
 from .blobs import Param
 from .mirror import Mirror

@@ -13,7 +13,7 @@ from ..engine.runner import place
 from ..graph.net import Net, Node
 from ..graph.weights import share_weights
 from ..layers.base import as_tuple
-from ..layers.sources import Buffered
+from ..layers.sources import BufferedSource
 from . import session
 from .blobs import Activation
 
@@ -38,7 +38,7 @@ class Passes:
             blob.loss_weight = net.loss_weights.get(value, 0)
         self._of = [self.blobs[name] for name in net.wiring.names]
         for layer, node in zip(net.sequence, net.nodes, strict=True):
-            if isinstance(layer, Buffered):
+            if isinstance(layer, BufferedSource):
                 for i, value in enumerate(node.tops):
                     self._of[value].source = partial(layer.assign, i)
                     self._of[value].value = layer.top(i)

@@ -17,10 +17,10 @@ from ..glog import log
 from ..graph.net import Net
 from ..proto.binary import parse
 from ..proto.definitions import SolverDefinition
-from ..proto.hdf5 import is_hdf5
 from ..proto.schema import LayerParameter, Message, NetParameter, ResumeState, repeats
-from ..proto.stored import numbered
-from ..proto.weights import read_weights
+from ..proto.weights.files import read_weights
+from ..proto.weights.hdf5 import is_hdf5
+from ..proto.weights.stored import numbered
 from .state import find_model
 
 _NETS = ("net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param")

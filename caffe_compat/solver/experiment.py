@@ -8,9 +8,9 @@ from ..glog import experiment_log
 from ..graph.state import is_included
 from ..proto.data_paths import data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
-from ..proto.plain import to_plain
 from ..proto.schema import Message
-from ..proto.syntax import prototxt
+from ..proto.text.as_values import to_plain
+from ..proto.text.syntax import prototxt
 from .nets import net_states
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import CaffeError
 from ..glog import log
 from ..proto.schema import Message
-from ..proto.weights import read_weights
+from ..proto.weights.files import read_weights
 from .names import SnapshotNames
 from .state import find_model, read_state
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from ..errors import is_out_of_memory
 from ..graph.net import Net
-from ..layers.fed import Reading
+from ..layers.data import BatchSource
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def suggesting_smaller_batches(net: Net, field: str, passes: int) -> Iterator[No
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        layer = next((each for each in net.sequence if isinstance(each, Reading)), None)
+        layer = next((each for each in net.sequence if isinstance(each, BatchSource)), None)
         if not layer or not is_out_of_memory(error):
             raise
         size = layer.options.batch_size

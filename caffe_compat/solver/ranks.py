@@ -5,7 +5,7 @@ from ..engine.engine import Engine
 from ..engine.ranks.group import Ranks
 from ..glog import log
 from ..graph.net import Net
-from ..layers.fed import Reading
+from ..layers.data import BatchSource
 from ..proto.definitions import SolverDefinition
 from ..rng.stream import RandomStream
 from .experiment import log_experiment
@@ -28,7 +28,7 @@ def build_own_nets(
         del definitions[1:]
     nets = build_nets(solver, definitions, stream)
     for layer in nets[0].sequence:
-        if isinstance(layer, Reading):
+        if isinstance(layer, BatchSource):
             layer.shard(ranks.rank, ranks.count)
     if ranks.count > 1:
         ranks.require_same(_facts(solver, nets[0], engine))

@@ -17,10 +17,10 @@ from ..files import StrPath, set_aside
 from ..glog import log
 from ..graph.net import Net
 from ..graph.weights import check_savable, write_model
-from ..proto import hdf5
 from ..proto.binary import check_size
 from ..proto.definitions import SolverDefinition
 from ..proto.schema import Message
+from ..proto.weights import hdf5
 from .claim import claimed
 from .keep import Keeper
 from .latest import last_standing, standing

@@ -20,7 +20,7 @@ from ..graph.net import Net
 from ..graph.weights import load_weights, share_weights
 from ..proto.definitions import SolverDefinition
 from ..proto.schema import Message, SolverState
-from ..proto.weights import read_weights
+from ..proto.weights.files import read_weights
 from ..rng.stream import RandomStream
 from .changes import training_of, warn_of_changes
 from .debug import DebugRunner

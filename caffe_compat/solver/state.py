@@ -16,7 +16,6 @@ from ..files import StrPath, write_atomically
 from ..glog import log
 from ..graph.net import Net
 from ..graph.weights import load_weights
-from ..proto import hdf5
 from ..proto.binary import (
     blob_chunks,
     blob_fits,
@@ -28,8 +27,9 @@ from ..proto.binary import (
     unreadable,
 )
 from ..proto.schema import Message, SolverState
-from ..proto.weights import read_weights
-from ..proto.wire import embed, filtered
+from ..proto.weights import hdf5
+from ..proto.weights.files import read_weights
+from ..proto.weights.wire import embed, filtered
 
 
 def write_state(path: StrPath, state: Message, history: Iterable[np.ndarray]) -> None:

@@ -19,7 +19,7 @@ from caffe_compat.convert.torch_source.emitters.base import EMITTERS
 from caffe_compat.convert.torch_source.syntax import literal
 from caffe_compat.layers.base import LAYER_TYPES
 from caffe_compat.layers.custom import Custom
-from caffe_compat.layers.fed import Reading
+from caffe_compat.layers.data import BatchSource
 from caffe_compat.proto.binary import write_mean
 from caffe_compat.proto.schema import NetParameter
 
@@ -131,7 +131,7 @@ def test_every_computing_layer_is_written_and_tried():
     computing = {
         name
         for name, kind in LAYER_TYPES.items()
-        if kind.__module__.startswith("caffe_compat") and not issubclass(kind, Reading | Custom)
+        if kind.__module__.startswith("caffe_compat") and not issubclass(kind, BatchSource | Custom)
     }
     assert computing - set(EMITTERS) == {"Input", "Split", "Silence", "Python", "HDF5Output"}
     assert set(EMITTERS) <= {each.values[0] for each in CASES}

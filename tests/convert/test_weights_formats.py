@@ -22,7 +22,7 @@ from caffe_compat.proto import binary
 from caffe_compat.proto.binary import read_mean, write_mean
 from caffe_compat.proto.definitions import read_net
 from caffe_compat.proto.schema import NetParameter, NetState
-from caffe_compat.proto.weights import read_weights
+from caffe_compat.proto.weights.files import read_weights
 
 from ..compare import net_matches_caffe
 from ..nets import REPOSITORY, SHARED, chain, conv, inputs, layer, linear, needs_corpus, refusal

@@ -4,7 +4,7 @@ import math
 import random
 
 from caffe_compat.proto.schema import repeats
-from caffe_compat.proto.syntax.strings import PATH_FIELDS, quote
+from caffe_compat.proto.text.syntax.strings import PATH_FIELDS, quote
 
 
 class Speller:

@@ -22,7 +22,7 @@ from caffe_compat.proto.definitions import (
 )
 from caffe_compat.proto.extensions import add_layer_options
 from caffe_compat.proto.schema import NetParameter, SolverParameter, repeats
-from caffe_compat.proto.text import read_net_or_solver, read_text, write_text
+from caffe_compat.proto.text.files import read_net_or_solver, read_text, write_text
 
 from .. import judge
 from ..nets import SHARED, SMALL_NET, needs_corpus, run, stored, write_solver

@@ -13,8 +13,8 @@ from caffe_compat.proto import schema
 from caffe_compat.proto.binary import blob_chunks, blob_fits, blob_to_array
 from caffe_compat.proto.definitions import read_net, read_solver
 from caffe_compat.proto.origin import Origin, Source
-from caffe_compat.proto.weights import read_weights
-from caffe_compat.proto.wire import embed
+from caffe_compat.proto.weights.files import read_weights
+from caffe_compat.proto.weights.wire import embed
 
 from .. import judge
 from ..nets import SHARED, needs_corpus

@@ -9,7 +9,7 @@ from caffe_compat import CaffeError
 from caffe_compat.errors import render
 from caffe_compat.files import read_lines
 from caffe_compat.proto.definitions import read_definition, read_net, read_solver
-from caffe_compat.proto.text import write_text
+from caffe_compat.proto.text.files import write_text
 
 from ..nets import SMALL_NET, run, write_solver
 

@@ -8,7 +8,7 @@ import pytest
 from caffe_compat import CaffeError
 from caffe_compat.errors import render
 from caffe_compat.proto.definitions import read_definition, read_net
-from caffe_compat.proto.text import MAX_BYTES, MAX_FAULTS
+from caffe_compat.proto.text.files import MAX_BYTES, MAX_FAULTS
 
 from ..nets import refusal
 

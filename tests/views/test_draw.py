@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caffe_compat.proto.schema import LayerParameter
-from caffe_compat.views import spacing
-from caffe_compat.views.diagram import make_diagram
-from caffe_compat.views.drawing import diagram_of
-from caffe_compat.views.languages import as_dot, as_mermaid
-from caffe_compat.views.layout import lay_out
+from caffe_compat.views.draw import spacing
+from caffe_compat.views.draw.diagram import make_diagram
+from caffe_compat.views.draw.drawing import diagram_of
+from caffe_compat.views.draw.languages import as_dot, as_mermaid
+from caffe_compat.views.draw.layout import lay_out
+from caffe_compat.views.draw.svg import as_svg
 from caffe_compat.views.subject import read_subject
-from caffe_compat.views.svg import as_svg
 
 from ..nets import (
     REPOSITORY,

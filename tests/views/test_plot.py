@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from caffe_compat.errors import CaffeError
-from caffe_compat.views.logs import read_runs
-from caffe_compat.views.plot import plot
+from caffe_compat.views.monitor.logs import read_runs
+from caffe_compat.views.monitor.plot import plot
 
 from .. import judge
 from ..nets import SHARED, needs_corpus, refusal, run, write_solver

@@ -5,8 +5,14 @@ import numpy as np
 import pytest
 from scipy import signal, stats
 
-from caffe_compat.views.logs import read_runs
-from caffe_compat.views.windows import Window, default_windows, difference, mean_over, window_means
+from caffe_compat.views.monitor.logs import read_runs
+from caffe_compat.views.monitor.windows import (
+    Window,
+    default_windows,
+    difference,
+    mean_over,
+    window_means,
+)
 
 from ..nets import SHARED, needs_corpus, refusal, run
 from .test_plot import losses, write_log

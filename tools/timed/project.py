@@ -14,7 +14,7 @@ from caffe_compat import from_torch
 from caffe_compat.data.database import write_database
 from caffe_compat.data.datum import encode_datum
 from caffe_compat.proto.schema import Message, SolverParameter
-from caffe_compat.proto.text import write_text
+from caffe_compat.proto.text.files import write_text
 
 MOST_IMAGES = 512
 

@@ -9,9 +9,9 @@ from ...files import write_atomically
 from ...proto.data_paths import data_paths
 from ...proto.definitions import SolverDefinition
 from ...proto.origin import Origin, Source
-from ...proto.plain import to_plain
-from ...proto.syntax import form_of
-from ...proto.text import write_text
+from ...proto.text.as_values import to_plain
+from ...proto.text.files import write_text
+from ...proto.text.syntax import form_of
 from ..formats import Kind, target_kind
 from ..job import Job
 from .recover import Experiment, recover

@@ -8,8 +8,8 @@ from ...files import diagnose
 from ...proto.definitions import comma_separated
 from ...proto.origin import Origin, Source
 from ...proto.schema import FILE, Message
-from ...proto.text import parse_text, use_forward_slashes
-from ...views.logs import read_log
+from ...proto.text.files import parse_text, use_forward_slashes
+from ...views.monitor.logs import read_log
 
 # glog 0.5 added the year.
 _PREFIX = re.compile(r"[IWEF]\d{4,8} \d\d:\d\d:\d\d[.\d]* +(?P<thread>\w+) (?P<file>\S+):\d+\] ?")

@@ -10,7 +10,7 @@ from ...graph.net import Net
 from ...graph.outline import InputShapes, outline
 from ...graph.weights import load_weights, share_weights
 from ...proto.definitions import SolverDefinition
-from ...proto.weights import read_weights
+from ...proto.weights.files import read_weights
 from ...solver.nets import check_settings, net_definitions, net_states
 from ...solver.policies import Schedule
 

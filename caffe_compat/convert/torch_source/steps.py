@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...graph.net import Net
 from ...layers.base import Layer
-from ...layers.fed import Reading
+from ...layers.data import BatchSource
 from ...layers.sources import Input, Source
 from ...proto.binary import describe
 
@@ -26,7 +26,7 @@ class Steps:
     def __init__(self, net: Net, for_solver: bool) -> None:
         """For a solver, the losses are results too, and DummyData is data like any other."""
         self.net = net
-        sources = (Source,) if for_solver else (Input, Reading)
+        sources = (Source,) if for_solver else (Input, BatchSource)
         self.sources: dict[Layer, tuple[int, ...]] = {}  # whose tops the caller gives
         self.sequence: list[Step] = []
         original, blocked = list(range(len(net.shapes))), set(net.blocked)

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...layers.fed import Transformed
+from ...layers.data import ImageSource
 
 _BLOCK = 1024
 
@@ -33,7 +33,7 @@ def gather_batch(
     tl.store(BATCH_LABELS + i, label, labelled)
 
 
-def transformed_batch(layer: Transformed) -> tuple[Tensor, ...]:
+def transformed_batch(layer: ImageSource) -> tuple[Tensor, ...]:
     batch, mean, crop = layer.batch, layer.mean_image, layer.transform.crop
     assert batch
     size, (channels, *source) = len(batch.plan), batch.images.shape[1:]

@@ -6,7 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from ...layers.base import Layer
-from ...layers.fed import Transformed
+from ...layers.data import ImageSource
 from ...layers.loss import SoftmaxWithLoss
 from ...layers.normalization import LRN
 from ...layers.pooling import Pooling
@@ -26,7 +26,7 @@ def kernel_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> 
     match layers[0]:
         case LRN() as lrn:
             return partial(normalize, lrn)
-        case Transformed() as source:
+        case ImageSource() as source:
             return partial(transformed_batch, source)
         case SoftmaxWithLoss() as loss:
             return partial(softmax_loss, loss)

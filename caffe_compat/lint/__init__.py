@@ -1,0 +1,1 @@
+"""Every warning, as a function of a net or a solver."""

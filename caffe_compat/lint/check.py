@@ -1,0 +1,204 @@
+"""All that is wrong with a net or a solver, found without its data and without running it."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from ..errors import CaffeError
+from ..files import StrPath
+from ..glog import log
+from ..graph.definition_faults import is_loss
+from ..graph.hazards import hazards
+from ..graph.memory import require_memory
+from ..graph.net import Net
+from ..graph.options import ignored_options
+from ..graph.outline import InputShapes, Outline, partial_outline
+from ..graph.state import is_included, merged_state
+from ..graph.statistics import zero_factors
+from ..graph.weights import check_savable, matches, misfits, no_match, sharing_faults, unfilled
+from ..proto.definitions import NetDefinition, SolverDefinition
+from ..proto.schema import TEST, TRAIN, Message, NetState
+from ..proto.weights.files import read_weights
+from ..solver.names import SnapshotNames
+from ..solver.nets import check_settings, net_definitions, net_states
+from ..solver.policies import Schedule
+from ..solver.rules import make_update
+from . import net_warnings, solver_warnings
+from .findings import Findings, first_few
+
+
+def log_warnings(
+    solver: SolverDefinition,
+    nets: Sequence[Net],
+    loads_weights: bool,
+    keep: int | None = None,
+    first_iteration: int = 0,
+) -> None:
+    """Log, for a run about to start, the warnings of `check` that its Solver has not."""
+    kinds = [
+        *_net_warnings(nets[0], nets[1:], loads_weights),
+        solver_warnings.idle_settings(solver),
+        solver_warnings.uncovered_tests(solver, nets),
+        solver_warnings.crowded_disk(solver, nets[0], keep, first_iteration),
+    ]
+    for warnings in kinds:
+        for warning in first_few(warnings):
+            log.warning(warning)
+
+
+def _net_warnings(
+    train: Net | None, tests: Sequence[Net], loads_weights: bool
+) -> Iterator[Iterable[str]]:
+    """Kind by kind."""
+    nets = [train, *tests] if train else tests
+    yield ignored_options(layer for net in nets for layer in net.wiring.layers)
+    yield (text for net in tests for text in net_warnings.mirrors(net))
+    yield (text for net in nets for text in net_warnings.namesakes(net))
+    if train:
+        yield net_warnings.useless_losses(train)
+        yield net_warnings.dead_ends(train)
+        yield (text for net in tests for text in net_warnings.unlike_transforms(train, net))
+        yield () if loads_weights else net_warnings.zero_weights(train)
+
+
+class Checker:
+    """Adds to `findings`. The first of the nets that it checks together may be a train net."""
+
+    def __init__(
+        self,
+        findings: Findings,
+        weights: Sequence[StrPath],
+        input_shapes: InputShapes,
+        runs_python: bool = False,
+    ) -> None:
+        self.findings, self.weights, self.input_shapes = findings, weights, input_shapes
+        self.runs_python = runs_python
+
+    def check_net(self, definition: NetDefinition, state: Message) -> None:
+        """In each phase that it is written for."""
+        phases = _phases(definition, state)
+        states = [merged_state(state, NetState(phase=phase)) for phase in phases]
+        trained = TRAIN in phases
+        nets = self._check_nets([definition] * len(phases), states, 1 if trained else None)
+        self._check_room(nets[0], history_slots=1 if trained else None)
+
+    def check_solver(self, solver: SolverDefinition, keep: int | None = None) -> None:
+        findings, param = self.findings, solver.param
+        for check in check_settings, make_update, Schedule:
+            with findings.noting():
+                check(solver)
+        self._warn(solver_warnings.idle_settings(solver))
+        with findings.noting():
+            self.weights = self.weights or solver.weights()
+        definitions = None
+        with findings.noting():
+            definitions = net_definitions(solver)
+        if not definitions:
+            solver = _without_tests(solver)
+            definitions = net_definitions(solver)
+        nets = self._check_nets(definitions, net_states(solver, definitions), param.iter_size)
+        with findings.noting():
+            self._warn(solver_warnings.uncovered_tests(solver, nets))
+        self._check_room(nets[0], solver_warnings.history_slots(solver))
+        if param.snapshot or param.snapshot_after_train:
+            crowded = partial(solver_warnings.crowded_disk, solver, keep=keep)
+            self._warn(_whatever_the_data(nets[0], lambda net: list(crowded(net))))
+            if not nets[0].guessed:
+                check_savable(nets[0], SnapshotNames(solver).hdf5, param.snapshot_diff)
+
+    def _check_nets(
+        self, definitions: list[NetDefinition], states: list[Message], iter_size: int | None
+    ) -> list[Outline]:
+        """The first is trained if there is an `iter_size`."""
+        nets = [
+            partial_outline(definition, state, self.input_shapes, self.runs_python)
+            for definition, state in zip(definitions, states, strict=True)
+        ]
+        train, tests = (None, nets) if iter_size is None else (nets[0], nets[1:])
+        self._add_faults(nets)
+        self._warn(x for net in nets for x in hazards(net, iter_size if net is train else None))
+        for warnings in _net_warnings(train, tests, bool(self.weights)):
+            with self.findings.noting():
+                self._warn(warnings)
+        for test in tests if train else ():
+            for layer, fault in sharing_faults(test, nets[0]).items():
+                if not any(net.rests_on_guess(layer.name) for net in (nets[0], test)):
+                    self.findings.add("error", [str(fault)])
+        with self.findings.noting():
+            self._check_weights(nets)
+        return nets
+
+    def _add_faults(self, nets: Sequence[Outline]) -> None:
+        """A fault reads differently at another batch size, so a later net repeats no place."""
+        places: set[str] = set()
+        for net in nets:
+            new = [fault for fault in net.faults if _place(fault) not in places]
+            places.update(map(_place, new))
+            doubt = ". The data's shape was a guess; give --input-shape to be sure, and to go on"
+            self.findings.add("warning", [fault + doubt for fault in new if fault in net.doubts])
+            self.findings.add("error", [fault for fault in new if fault not in net.doubts])
+            self.findings.add("note", net.assumptions)
+
+    def _check_weights(self, nets: Sequence[Outline]) -> None:
+        models = [read_weights(path) for path in self.weights]
+        for model in models:
+            found = [matches(net, model) for net in nets]
+            if not any(found) and all(net.learnables and net.is_whole for net in nets):
+                raise no_match(nets[0], model)
+            for net, matched in zip(nets, found, strict=True):
+                for layer, blobs in matched.items():
+                    faults = misfits({layer: blobs}, model.path)
+                    if faults and not net.rests_on_guess(layer.name):
+                        self.findings.add("error", [f"{faults[0]}; to train it afresh, rename it"])
+            self._warn(zero_factors(found[0], model.path))
+        cause = "not in the weights, so it will be left as its fillers make it"
+        self._warn(x.definition.describe(cause) for x in unfilled(nets[0], models) if models)
+
+    def _check_room(self, net: Outline, history_slots: int | None) -> None:
+        """Only a warning, since the net may be meant for another machine."""
+
+        def shortage(variant: Net) -> list[str]:
+            try:
+                require_memory([variant], history_slots)
+            except CaffeError as error:
+                return [str(error)]
+            return []
+
+        if net.is_whole:
+            self._warn(_whatever_the_data(net, shortage))
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        self.findings.add("warning", first_few(warnings))
+
+
+def _whatever_the_data(net: Outline, warnings: Callable[[Net], list[str]]) -> list[str]:
+    """A net's warnings, unless some other guess at its data is free of them."""
+    found = warnings(net)
+    return found if found and all(warnings(x) for x in net.alternatives if not x.faults) else []
+
+
+def _place(fault: str) -> str:
+    """Its file, line and layer."""
+    return fault.partition('": ')[0]
+
+
+def _phases(definition: NetDefinition, state: Message) -> list[int]:
+    """Those that a net is written for, as its losses, rules and inputs show."""
+    train, test = (
+        {id(x): x for x in definition.layers if is_included(x, merged)}
+        for phase in (TRAIN, TEST)
+        for merged in [merged_state(definition.param.state, state, NetState(phase=phase))]
+    )
+    learns = any(is_loss(x) or any(x.param.loss_weight) for x in train.values())
+    meant = [(TRAIN, train)] if learns or train.keys() - test.keys() else []
+    meant += [(TEST, test)] if not learns or train.keys() != test.keys() else []
+    fed = [phase for phase, layers in meant if any(not x.param.bottom for x in layers.values())]
+    return fed or [meant[0][0]]
+
+
+def _without_tests(solver: SolverDefinition) -> SolverDefinition:
+    """So that a fault in how it is tested does not hide those of its train net."""
+    param = copy.deepcopy(solver.param)
+    for field in "test_iter", "test_net", "test_net_param", "test_state":
+        param.ClearField(field)
+    return SolverDefinition(param, solver.origin)

@@ -1,0 +1,127 @@
+"""Nets and solvers as text: prototxt, JSON or YAML, by the file's extension."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+
+from ...errors import CaffeError
+from ...files import StrPath, decode, read_bytes, write_atomically
+from ..extensions import field_named
+from ..origin import Origin, Source, suggestion
+from ..schema import Message, NetParameter, SolverParameter, is_repeated, repeats
+from .as_values import to_plain
+from .fill import fill
+from .syntax import form_of, prototxt
+from .syntax.strings import PATH_FIELDS, forward_slashes, quote
+from .syntax.tree import Block, Fault, Field
+from .unclosed import unclosed_block
+
+MAX_BYTES = 32 << 20  # some 100,000 layers
+MAX_FAULTS = 50
+
+
+def read_text(path: StrPath, message: Message) -> Origin:
+    return parse_text(_source(path), message)
+
+
+def read_net_or_solver(path: StrPath) -> tuple[Message, Origin]:
+    return _parsed(_source(path), None)
+
+
+def parse_text(source: Source, message: Message) -> Origin:
+    return _parsed(source, message)[1]
+
+
+def write_text(path: StrPath, message: Message) -> None:
+    write_atomically(path, [form_of(path).dump(to_plain(message)).encode()])
+
+
+def use_forward_slashes(message: Message) -> None:
+    """Make the paths in a file from Windows work here."""
+    for field, value in message.ListFields():
+        values = value if repeats(field) else [value]
+        if field.message_type and not field.is_extension:
+            for inner in values:
+                use_forward_slashes(inner)
+        elif field.name in PATH_FIELDS and repeats(field):
+            value[:] = [forward_slashes(path) for path in value]
+        elif field.name in PATH_FIELDS:
+            setattr(message, field.name, forward_slashes(value))
+
+
+def override(message: Message, origin: Origin, settings: Sequence[str]) -> None:
+    """Apply `--set key=value` flags. Those of one repeated field replace its whole list."""
+    by_key = defaultdict(list)
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        key, fields = key.strip(), message.DESCRIPTOR.fields_by_name
+        if not equals:
+            raise CaffeError(f"--set {setting}: expected key=value")
+        if key not in fields:
+            raise CaffeError(f'--set {setting}: no field "{key}"{suggestion(key, fields)}')
+        by_key[key].append(value.strip())
+    for key, values in by_key.items():
+        flag = origin.source.overrides[key] = f"--set {key}={values[-1]}"
+        message.ClearField(key)
+        try:
+            for value in filter(None, values if is_repeated(message, key) else values[-1:]):
+                _set_field(message, key, value)
+        except Fault as fault:
+            raise CaffeError(f"{flag}: {fault.cause}") from None
+
+
+def _set_field(message: Message, key: str, value: str) -> None:
+    field = message.DESCRIPTOR.fields_by_name[key]
+    if field.type == field.TYPE_STRING and value[0] not in "\"'":
+        value = quote(value)
+    elif repeats(field) and value[0] != "[":
+        value = f"[{value}]"
+    document = prototxt.parse(f"{key}: {value}")
+    if document.unclosed:
+        raise Fault(1, 'a "}" is missing')
+    for fault in fill(message, document.root, strict=True):
+        raise fault
+
+
+def _source(path: StrPath) -> Source:
+    content = read_bytes(path, MAX_BYTES + 1)
+    text = decode(content, path)
+    if len(content) > MAX_BYTES:
+        raise CaffeError(f"{path}: a net or solver may have {MAX_BYTES >> 20} MB of text at most")
+    return Source(str(path), text)
+
+
+def _parsed(source: Source, message: Message | None) -> tuple[Message, Origin]:
+    try:
+        document = form_of(source.name).parse(source.text)
+        message = _message_for(document.root, message)
+        if document.unclosed:
+            raise unclosed_block(document.root, message.DESCRIPTOR, source.text)
+        faults = list(islice(fill(message, document.root, document.strict), MAX_FAULTS + 1))
+    except Fault as fault:
+        faults = [fault]
+    if not faults:
+        return message, Origin(source)
+    # A fault under a YAML anchor turns up once for each alias.
+    lines = list(dict.fromkeys(f"{source.name}:{f.line}: {f.cause}" for f in faults[:MAX_FAULTS]))
+    more = [f"{source.name}: more faults follow these"] if len(faults) > MAX_FAULTS else []
+    raise CaffeError("\n".join(lines + more))
+
+
+def _message_for(root: Block, expected: Message | None) -> Message:
+    """A file is a net or a solver by which of the two has more of its fields."""
+    net, solver = _own_fields(root, NetParameter), _own_fields(root, SolverParameter)
+    if expected is None:
+        return SolverParameter() if len(solver) > len(net) else NetParameter()
+    if isinstance(expected, NetParameter) and len(solver) > len(net):
+        cause = "is a solver's field, but a net was expected here; give the file that it names"
+        raise Fault(solver[0].line, f'"{solver[0].name}" {cause} as its net')
+    if isinstance(expected, SolverParameter) and len(net) > len(solver):
+        cause = "is a net's field, but a solver was expected here; give a solver file"
+        raise Fault(net[0].line, f'"{net[0].name}" {cause} that names this one as its net')
+    return expected
+
+
+def _own_fields(root: Block, kind: Message) -> list[Field]:
+    fields = (field for field in root.fields if field.name != "debug_info")  # which both have
+    return [field for field in fields if field_named(kind.DESCRIPTOR, field.name, camel_case=True)]

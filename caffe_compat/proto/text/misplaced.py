@@ -1,0 +1,90 @@
+"""Explaining a field that its block does not have: misspelt, misplaced, or from elsewhere."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Any
+
+from ...errors import excerpt
+from ..extensions import fields_of
+from ..forks import fork_of
+from ..origin import suggestion
+from ..schema import LayerParameter, NetParameter, SolverParameter
+from .syntax.tree import Block, Word
+
+# The blocks around a field, outermost first, each with the descriptor of its message.
+Place = tuple[tuple[Any, Block], ...]
+
+_NOUNS = {"NetParameter": "the net", "SolverParameter": "the solver", "LayerParameter": "the layer"}
+_OLD_FORM = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
+# Caffe's word for what other frameworks call otherwise.
+_CAFFES_WORD = {
+    "bias": "bias_term",
+    "epochs": "max_iter",
+    "filters": "num_output",
+    "kernel": "kernel_size",
+    "learning_rate": "base_lr",
+    "lr": "base_lr",
+    "optimizer": "type",
+    "out_channels": "num_output",
+    "padding": "pad",
+}
+
+
+def unknown_field(name: str, place: Place) -> str:
+    kind = place[-1][0]
+    cause = f'{kind.name} has no field "{excerpt(name)}" in BVLC Caffe'
+    if kind.name == "LayerParameter" and name in _OLD_FORM:
+        return f"{cause}; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
+    if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
+        return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
+    if fork := fork_of(name):
+        return cause + fork
+    near = suggestion(_CAFFES_WORD.get(name, name), fields_of(kind))
+    cause += _home(name, place) + near
+    if kind.name == "LayerParameter" and name.endswith("_param"):
+        joint = " If" if near else "; if"
+        cause += f"{joint} the layer is your own, register it first (--layers FILE)"
+    return cause
+
+
+def _home(name: str, place: Place) -> str:
+    """The nearest block that has this field. Of several, the one most like the layer's type."""
+    layer_type = _layer_type(place)
+
+    def likeness(way: tuple[str, ...]) -> float:
+        return SequenceMatcher(None, way[0].removesuffix("_param"), layer_type).ratio()
+
+    for kind, block in reversed(place):
+        if name in fields_of(kind):
+            return f"; it belongs in {_NOUNS.get(kind.name, kind.name)}, outside this block"
+        if ways := list(_blocks_with(name, kind)):
+            written = {field.name for field in block.fields}
+            best = max(ways, key=lambda way: (way[0] in written, likeness(way), -len(way)))
+            sure = best[0] in written or block is place[-1][1]
+            nested = "".join(f"{step} {{ " for step in best) + " ".join("}" * len(best))
+            return f"; it {'belongs in' if sure else 'is a field of'} {nested}"
+    return _other_file(name, place[0][0])
+
+
+def _other_file(name: str, root: Any) -> str:
+    net, solver = NetParameter.DESCRIPTOR, SolverParameter.DESCRIPTOR
+    if root is solver and (name in fields_of(net) or any(_blocks_with(name, net))):
+        return "; it belongs in the net"
+    return "; it belongs in the solver" if root is net and name in fields_of(solver) else ""
+
+
+def _layer_type(place: Place) -> str:
+    fields = (field for _, block in place[1:] for field in block.fields if field.name == "type")
+    words = (value for field in fields for value in field.values if isinstance(value, Word))
+    return next((word.text[:50].lower() for word in words), "")
+
+
+def _blocks_with(name: str, kind: Any) -> Iterator[tuple[str, ...]]:
+    """The ways from a message down to this field. A net and its solver are kept apart."""
+    for field in fields_of(kind).values():
+        inner = field.message_type
+        if inner and inner.name not in ("NetParameter", "V1LayerParameter", "BlobProto"):
+            if name in fields_of(inner):
+                yield (field.name,)
+            else:
+                yield from ((field.name, *way) for way in _blocks_with(name, inner))

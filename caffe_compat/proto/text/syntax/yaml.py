@@ -1,0 +1,171 @@
+"""YAML. The schema types each value, so `name: no` and `1e-5` mean what they say."""
+
+import re
+from typing import Any
+
+import yaml
+
+from ....errors import excerpt
+from .strings import BAD_ESCAPE, CURLY_QUOTES
+from .tree import (
+    MAX_DEPTH,
+    Block,
+    Document,
+    EnumName,
+    Fault,
+    Field,
+    Node,
+    Plain,
+    Word,
+    check_depth,
+    document,
+    mapping,
+)
+
+MAX_ALIASED = 1_000_000  # values that aliases may add to a file
+
+_TAGS = {
+    None,
+    "!",
+    *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "map", "seq")),
+}
+# What comments in another encoding decode to, and YAML would refuse or take for a line's end.
+_OTHER_ENCODINGS = re.compile("[\x80-\x9f\ud800-\udfff]")
+# Where YAML takes no tab: a line with no value. Where it takes no web page's spaces: before one.
+_SPACING = re.compile(r"(?m)^(?:[ \t\xa0]+(?=#|$)|[ \xa0-]*(?:\w+:[ \xa0]+)?)")
+_NO_SPACE = 'expected ": " after the name, with the space'
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+def parse(text: str) -> Document:
+    text = _SPACING.sub(lambda spacing: re.sub(r"[\t\xa0]", " ", spacing[0]), text)
+    readable = _OTHER_ENCODINGS.sub("\ufffd", text)
+    try:
+        tree = document(_Reader(readable, masked=readable != text).read())
+    except yaml.MarkedYAMLError as error:
+        raise _fault(error, text.split("\n")) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
+        raise Fault(line, "YAML allows no control characters") from None
+    # A place for anchors that are not yet a part of anything.
+    tree.root.fields = [field for field in tree.root.fields if not field.name.startswith("x-")]
+    return tree
+
+
+def dump(plain: Plain) -> str:
+    text = yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    return re.sub(r"(?m)(?<!:)\n(?=- )", "\n\n", text)  # a blank line between layers
+
+
+class _Reader:
+    def __init__(self, text: str, masked: bool) -> None:
+        self.events, self.masked = yaml.parse(text, _LOADER), masked
+        self.anchors: dict[str, tuple[Node, int]] = {}  # each with its count of values
+        self.written = self.aliased = 0
+
+    def read(self) -> Node:
+        root = None
+        for event in self.events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self.node(event, 0)
+                if root is None:
+                    root = node
+                elif not isinstance(node, Word) or node.text:
+                    raise Fault(_line(event), 'a file holds one document; remove the "---" above')
+        return Block(1) if root is None else root
+
+    def node(self, event: Any, depth: int) -> Node:
+        line, before = _line(event), self.written + self.aliased
+        check_depth(depth, line)
+        if isinstance(event, yaml.AliasEvent):
+            return self.alias(str(event.anchor), line)
+        if event.tag not in _TAGS:
+            raise Fault(line, f"the tag {excerpt(event.tag)} has no meaning here; remove it")
+        self.written += 1
+        node: Node
+        if isinstance(event, yaml.ScalarEvent):
+            text = event.value.replace("\ufffd", "\udcff") if self.masked else event.value
+            self.written += len(text) // 100  # a long string weighs as many short ones
+            node = Word(line, text, quoted=bool(event.style))
+        else:
+            node = []
+            while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
+                node.append(self.node(inner, depth + 1))
+            if isinstance(event, yaml.MappingStartEvent):
+                node = _block(line, node)
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.written + self.aliased - before
+        return node
+
+    def alias(self, name: str, line: int) -> Node:
+        if name not in self.anchors:
+            raise Fault(line, f"there is no finished anchor &{excerpt(name)} above this line")
+        node, size = self.anchors[name]
+        self.aliased += size
+        if self.aliased > MAX_ALIASED:
+            raise Fault(line, f"aliases add more than {MAX_ALIASED:,} values, which is the limit")
+        return node
+
+
+def _block(line: int, nodes: list[Node]) -> Block:
+    """A mapping from its keys and values in turn. Its own keys beat those that `<<` merges in."""
+    keys = [key for key in nodes[::2] if isinstance(key, Word)]
+    if len(keys) != len(nodes) // 2:
+        raise Fault(line, "expected a field's name before the colon")
+    fields: dict[str, Field] = {}
+    own = {field.name: field for field in mapping(line, zip(keys, nodes[1::2], strict=True)).fields}
+    if merge := own.pop("<<", None):
+        for merged in reversed(merge.values):
+            if not isinstance(merged, Block):
+                raise Fault(merge.line, '"<<" takes the alias of a block, as in `<<: *name`')
+            fields |= {field.name: field for field in merged.fields}
+    return Block(line, list((fields | own).values()))
+
+
+def _line(event: Any) -> int:
+    return int(event.start_mark.line) + 1
+
+
+def _fault(error: yaml.MarkedYAMLError, lines: list[str]) -> Fault:
+    problem, context = error.problem or "", error.context or ""
+    here, start = (
+        min(mark.line + 1, len(lines)) if mark else 1
+        for mark in (error.problem_mark, error.context_mark)
+    )
+    if re.match(r"[ -]*\t", lines[here - 1]):
+        return Fault(here, "YAML is indented with spaces; replace the tabs")
+    if "nesting" in problem + context:  # libyaml's own limit, which it meets as it looks ahead
+        check_depth(MAX_DEPTH + 1, here)
+    if "escape" in problem or "hex" in problem:
+        return Fault(here, BAD_ESCAPE)
+    if "quoted scalar" in context:
+        return Fault(start, "a closing quote is missing")
+    if "flow" in context:
+        return Fault(start, 'a bracket that opens here lacks a "," or is never closed')
+    if "simple key" in context:
+        return Fault(start, _NO_SPACE)
+    if "mapping values" in problem and re.match(r"[ -]*\w+:\S", lines[here - 2]):
+        return Fault(here - 1, _NO_SPACE)
+    if "mapping values" in problem:
+        return Fault(here, 'unexpected ":"; check the indentation, and the ": " of the line above')
+    return Fault(here, f"not valid YAML ({excerpt(problem)}); check the indentation and quotes")
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def string(self, text: str) -> Any:
+        # YAML 1.2 reads more as numbers than PyYAML would put in quotes.
+        numeric = re.fullmatch(r"[-+]?[\d.][\deEo.+-]*", text)
+        needs_quotes = numeric or not text.isprintable() or text.startswith(CURLY_QUOTES)
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", str(text), '"' if needs_quotes else None
+        )
+
+    def items(self, items: list[Any]) -> Any:
+        return self.represent_sequence(
+            "tag:yaml.org,2002:seq", items, not isinstance(items[0], dict)
+        )
+
+
+_Dumper.add_representer(str, _Dumper.string)
+_Dumper.add_representer(EnumName, _Dumper.string)
+_Dumper.add_representer(list, _Dumper.items)

@@ -1,0 +1,1 @@
+"""Weights in every format of file, and in memory."""

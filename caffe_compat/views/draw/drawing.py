@@ -1,0 +1,16 @@
+"""A net's drawing, with all the shapes that can be had."""
+
+from ...graph.outline import InputShapes, partial_outline
+from ..subject import Subject
+from .diagram import Diagram, make_diagram
+
+
+def diagram_of(
+    subject: Subject, input_shapes: InputShapes | None = None
+) -> tuple[Diagram, list[str]]:
+    """Also the faults that hide shapes, and what was assumed of the data."""
+    net = partial_outline(subject.definition, subject.state, input_shapes, subject.runs_python)
+    # After too many faults, a net stops looking for shapes.
+    known = {value: shape for value, shape in enumerate(net.shapes) if value not in net.unknown}
+    shapes = [list(map(known.get, net.wiring.tops[place])) for place in subject.places(net)]
+    return make_diagram(net.name, subject.layers(), shapes), net.faults + net.assumptions
