@@ -82,15 +82,14 @@ class Convolution(Layer):
                 raise self.error(f"{sizes} leaves nothing of its bottom, {describe(shape)}{fix}")
 
     def is_ordinary(self, x: Tensor) -> bool:
-        """Whether oneDNN's channels-last and 16-bit kernels are known to be right for this bottom.
+        """Whether oneDNN's channels-last kernels are known to be right for this bottom.
 
         Beyond these bounds, `tools/sweep.py` has seen them give wrong values and corrupt the heap.
         """
         if x.ndim != 4 or self.channel_axis != 1 or self.pads_first:
             return False
         (down, stride), pad, dilation, transposed, _, group = self.geometry
-        widest_dilation = 24 if x.dtype == torch.float32 else 1
-        if down != stride or stride > 4 or max(self.kernel) > 11 or max(dilation) > widest_dilation:
+        if down != stride or stride > 4 or max(self.kernel) > 11 or max(dilation) > 24:
             return False
         if stride == 1:
             return True
@@ -99,6 +98,12 @@ class Convolution(Layer):
             return False
         first, second, *_ = self.blob_specs[0].shape
         return max(self.kernel) > 1 or min(first // group, second) >= 16
+
+    def _suits_16_bits(self, x: Tensor) -> bool:
+        """Where oneDNN imitates 16 bits it is slower than in 32, and wrong at some small sizes."""
+        native = x.dtype == torch.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+        roomy = x.shape[2] * x.shape[3] >= 16 and max(self.geometry.dilation) == 1
+        return native and roomy and x.stride(1) == 1
 
     def multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         self.check_bottom(x.shape)
@@ -109,12 +114,14 @@ class Convolution(Layer):
         if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
             operands = [each.to(torch.get_autocast_dtype("cpu")) for each in operands]
         dtype = operands[0].dtype
-        if x.is_cpu and not self.is_ordinary(operands[0]):
-            if self.pads_first:
-                operands[0] = _padded(operands[0], geometry.pad)
-                geometry = geometry._replace(pad=(0,) * len(self.kernel))
-            if not is_exporting():
+        if x.is_cpu and self.pads_first:
+            operands[0] = _padded(operands[0], geometry.pad)
+            geometry = geometry._replace(pad=(0,) * len(self.kernel))
+        if x.is_cpu and not is_exporting():
+            if not self.is_ordinary(x):
                 operands = [row_major(widen(each)) for each in operands]
+            elif dtype != torch.float32 and not self._suits_16_bits(operands[0]):
+                operands = list(map(widen, operands))
         y = convolve(operands[0], operands[1], None if bias is None else operands[2], geometry)
         y = y.to(dtype) if x.is_cpu else y
         return y if axis == 1 else y.reshape(*batch, *y.shape[1:])

@@ -25,6 +25,7 @@ def test_random_geometries(first):
         ("Convolution", "num_output: 24 kernel_size: 1 stride: 2", (2, 4, 28, 20), "fp32"),
         ("Convolution", "num_output: 1 kernel_size: 3 dilation: 3", (2, 17, 8, 39), "bf16"),
         ("Convolution", "num_output: 17 kernel_size: 3 stride: 2 pad: [0, 2]", (2, 16, 68, 1), "bf16"),
+        ("Convolution", "num_output: 65 kernel_size: 1", (2, 32, 5, 1), "bf16"),
         ("Deconvolution", "num_output: 65 kernel_size: 3 stride: 3 pad: [0, 1]", (2, 3, 5, 1), "bf16"),
     ],
 )  # fmt: skip
