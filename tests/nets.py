@@ -104,6 +104,7 @@ def make_project(images=4):
     copy_shipped_files(Path())
     for name, shape in {
         "cifar10": (3, 32, 32),
+        "cifar10-held-out": (3, 32, 32),
         "cifar100": (3, 32, 32),
         "mnist": (1, 28, 28),
         "digits": (1, 8, 8),

@@ -34,15 +34,18 @@ def _idx_files(site: str, *checksums: str) -> tuple[Download, ...]:
 
 
 _TORONTO = "https://www.cs.toronto.edu/~kriz/"
+_CIFAR10 = (Download(_TORONTO + "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"),)
+
+
+def _read_held_out(folder: Path) -> Splits:
+    """CIFAR-10 without its test set: the last 5,000 training images take that one's place."""
+    images, labels = read_cifar(folder, classes=10)["train"]
+    return {"train": (images[:-5000], labels[:-5000]), "test": (images[-5000:], labels[-5000:])}
+
 
 DATA_SETS = {
-    "cifar10": DataSet(
-        partial(read_cifar, classes=10),
-        key_digits=5,
-        downloads=(
-            Download(_TORONTO + "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"),
-        ),
-    ),
+    "cifar10": DataSet(partial(read_cifar, classes=10), key_digits=5, downloads=_CIFAR10),
+    "cifar10-held-out": DataSet(_read_held_out, key_digits=5, downloads=_CIFAR10),
     "cifar100": DataSet(
         partial(read_cifar, classes=100),
         key_digits=5,

@@ -39,6 +39,7 @@ class _Standard(NamedTuple):
 
 _STANDARD = {
     "cifar10": _Standard((3, 32, 32), 10_000),
+    "cifar10-held-out": _Standard((3, 32, 32), 5_000),
     "cifar100": _Standard((3, 32, 32), 10_000),
     "digits": _Standard((1, 8, 8), 359),
     "fashion-mnist": _Standard((1, 28, 28), 10_000),

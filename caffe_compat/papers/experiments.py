@@ -19,14 +19,30 @@ class Point:
 
 
 @dataclass(frozen=True)
+class LoggedWindow:
+    """Means in the authors' own log, over the iterations after `start` and up to `end`."""
+
+    start: int
+    end: int
+    accuracy: float
+    test_loss: float
+    train_loss: float  # a geometric mean
+
+    def __str__(self) -> str:
+        return f"{self.start:,} to {self.end:,}"
+
+
+@dataclass(frozen=True)
 class Experiment:
     name: str
     about: str
     solver: str
     data: str
     pad: int = 0
+    stage: str | None = None  # of the train net
     published: float | None = None  # the best test accuracy of a run, in percent
     points: tuple[Point, ...] = ()
+    windows: tuple[LoggedWindow, ...] = ()
     after: str | None = None  # the experiment whose snapshot, of iteration `at`, this resumes
     at: int = 0
     widen: dict[str, int] = field(default_factory=dict)  # a leap-out on resuming
@@ -38,6 +54,7 @@ def experiments() -> dict[str, Experiment]:
     table = tomllib.loads(files(__package__).joinpath("experiments.toml").read_text("utf-8"))
     for keys in table.values():
         keys["points"] = tuple(Point(**point) for point in keys.get("points", ()))
+        keys["windows"] = tuple(LoggedWindow(**window) for window in keys.get("windows", ()))
     return {name: Experiment(name, **keys) for name, keys in table.items()}
 
 

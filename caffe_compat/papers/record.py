@@ -22,6 +22,11 @@ class Record:
     version: int = 1
 
     @property
+    def iterations(self) -> int:
+        """As far as its last test."""
+        return max(self.tests, default=0)
+
+    @property
     def best(self) -> float:
         return max(self.tests.values())
 
@@ -32,18 +37,23 @@ class Record:
     def save(self, folder: Path) -> None:
         write_atomically(folder / _FILE, [json.dumps(asdict(self)).encode()])
 
-    def or_earlier(self, folder: Path) -> "Record":
-        """The folder's record of this same run if it has one, and otherwise this."""
+    @classmethod
+    def load(cls, folder: Path) -> "Record | None":
         if not (folder / _FILE).exists():
-            return self
+            return None
         try:
-            earlier = Record(**json.loads((folder / _FILE).read_bytes()))
-        except (ValueError, TypeError):
+            record = cls(**json.loads((folder / _FILE).read_bytes()))
+            record.tests = {int(iteration): score for iteration, score in record.tests.items()}
+        except (ValueError, TypeError, AttributeError):
             raise CaffeError(
                 f"{folder / _FILE} is damaged; remove {folder} to start again"
             ) from None
+        return record
+
+    def or_earlier(self, folder: Path) -> "Record":
+        """The folder's record of this same run if it has one, and otherwise this."""
+        earlier = self.load(folder) or self
         if earlier.fingerprint != self.fingerprint:
             cause = "holds a run with another net, solver or precision"
             raise CaffeError(f"{folder} {cause}; remove it, or choose another --out")
-        earlier.tests = {int(iteration): score for iteration, score in earlier.tests.items()}
         return earlier

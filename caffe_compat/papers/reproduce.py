@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import shutil
 import time
 from collections.abc import Callable, Sequence
@@ -25,14 +26,16 @@ from ..views.monitor.progress import progress_bar
 from .experiments import Experiment, experiment, experiments
 from .pretrained import write_pretrained
 from .record import Record
+from .windows import Means, logged_means
 
 _SCALED_FIELDS = ("max_iter", "test_interval", "display", "snapshot", "average_loss")
+
+MakeEngine = Callable[[SolverDefinition], Engine]
 
 
 @dataclass(frozen=True)
 class Options:
     out: Path
-    make_engine: Callable[[SolverDefinition], Engine]
     source: Path | None = None  # of the published data files
     pretrained: str | None = None
     settings: Sequence[str] = ()
@@ -54,6 +57,8 @@ class Run:
         for field in filter(param.HasField, _SCALED_FIELDS):
             setattr(param, field, options.scaled(getattr(param, field)))
         param.stepvalue[:] = list(map(options.scaled, param.stepvalue))
+        if subject.stage:
+            param.train_state.stage.append(subject.stage)
         override(param, definition.origin, options.settings)
         if not param.test_iter:
             raise definition.error("an experiment needs a test net", "test_iter")
@@ -66,38 +71,49 @@ class Run:
             options.scaled(e.at) for e in experiments().values() if e.after == subject.name
         }
 
-    def complete(self) -> Record:
-        """Do whatever is left of this run. Raises KeyboardInterrupt after a stop."""
-        engine = self.options.make_engine(self.definition)
-        fresh = Record(self._fingerprint(engine), engine.precision, engine.device_name)
+    def complete(self, make_engine: MakeEngine, until: float = math.inf) -> Record:
+        """Do whatever is left of this run, or pause it at its first test from iteration `until` on.
+
+        Raises KeyboardInterrupt after any other stop.
+        """
+        engine = make_engine(self.definition)
+        fresh = Record(self.fingerprint(engine.precision), engine.precision, engine.device_name)
         record = fresh.or_earlier(self.folder)
-        if record.finished:
+        if record.finished or min(record.iterations, self.resumes_at) >= until:
             return record
-        if self.parent and not self._snapshots():
-            self.parent.complete()
+        if self.parent and not self.snapshots():
+            self.parent.complete(make_engine, until=self.options.scaled(self.subject.at))
         data = self.subject.data
         make_data_set(data, default_folder(data), self.options.source, self.subject.pad)
         self.folder.mkdir(parents=True, exist_ok=True)
         with claimed(SnapshotNames(self.definition)), log_also_to(self.folder / "log.txt"):
             log.info(f"Reproducing {self.subject.name} in {self.folder}")
-            self._train(Solver(self.definition, engine), record)
+            self._train(Solver(self.definition, engine), record, until)
         return record
 
-    def _fingerprint(self, engine: Engine) -> str:
+    def window_means(self) -> Means:
+        return logged_means(self.folder / "log.txt", self.subject.windows, self.options.scaled)
+
+    def fingerprint(self, precision: str) -> str:
+        """A hash of everything that decides the result."""
         param = copy.deepcopy(self.definition.param)
         for incidental in "net", "snapshot_prefix", "display", "snapshot", "solver_mode":
             param.ClearField(incidental)
         messages = [param, *(net.param for net in net_definitions(self.definition))]
         source = self.options.pretrained if self.subject.pretrained else None
-        facts = [engine.precision, source, self.parent and self.parent._fingerprint(engine)]
+        facts = [precision, source, self.parent and self.parent.fingerprint(precision)]
         parts = [repr(facts).encode(), *(message.SerializeToString() for message in messages)]
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
-    def _snapshots(self) -> dict[int, Path]:
+    def snapshots(self) -> dict[int, Path]:
         found = self.folder.glob("run_iter_*.solverstate")
         return {int(path.stem.rpartition("_")[2]): path for path in found}
 
-    def _train(self, solver: Solver, record: Record) -> None:
+    @property
+    def resumes_at(self) -> int:
+        return max(self.snapshots(), default=0)
+
+    def _train(self, solver: Solver, record: Record, until: float) -> None:
         self._start(solver)
         record.tests = {t: score for t, score in record.tests.items() if t < solver.iter}
         record.save(self.folder)
@@ -114,6 +130,8 @@ class Run:
             if index == 0:
                 record.tests[solver.iter] = round(100 * scores.outputs["accuracy"].item(), 3)
                 update(finished=False)
+                if until <= solver.iter < solver.param.max_iter:
+                    solver.requests.stop = True
 
         solver.on_test, solver.extra_snapshots = note, self.kept
         effects = {"SIGINT": "stop", "SIGTERM": "stop", "SIGHUP": "snapshot"}
@@ -122,7 +140,7 @@ class Run:
             if solver.iter not in record.tests:
                 solver.test_all()
         update(finished=not solver.requests.stop)
-        if solver.requests.stop:
+        if solver.requests.stop and record.iterations < until:
             log.info("Run the same command to carry on.")
             raise KeyboardInterrupt
 
@@ -130,11 +148,11 @@ class Run:
         """From this run's own newest snapshot, its parent's, pretrained weights, or nothing."""
         staging = self.folder / "start"
         shutil.rmtree(staging, ignore_errors=True)
-        if snapshots := self._snapshots():
+        if snapshots := self.snapshots():
             solver.restore(snapshots[max(snapshots)])
         elif self.parent:
             at = self.options.scaled(self.subject.at)
-            if not (state := self.parent._snapshots().get(at)):
+            if not (state := self.parent.snapshots().get(at)):
                 raise CaffeError(
                     f"{self.parent.folder} has no snapshot of iteration {at} to resume"
                 )
@@ -149,7 +167,7 @@ class Run:
         shutil.rmtree(staging, ignore_errors=True)
 
     def _prune(self) -> None:
-        snapshots = self._snapshots()
+        snapshots = self.snapshots()
         for iteration in sorted(snapshots)[:-1]:
             if iteration not in self.kept:
                 snapshots[iteration].unlink()

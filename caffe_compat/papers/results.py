@@ -9,6 +9,7 @@ from rich.table import Column, Table
 
 from .experiments import Experiment
 from .record import Record
+from .windows import LABELS, Means, spell
 
 Results = Sequence[tuple[Experiment, Sequence[Record]]]
 
@@ -39,6 +40,21 @@ def results_table(results: Results, scaled: Callable[[int], int]) -> Table:
         for i, (measure, published, scores) in enumerate(rows):
             name, runs, time = first if i == 0 else ("", "", "")
             table.add_row(name, measure, _figure(published), _spread(scores), runs, time)
+    return table
+
+
+def windows_table(results: Iterable[tuple[Experiment, Sequence[Means]]]) -> Table:
+    """The authors' means beside those of each of our runs, with their 95% intervals."""
+    table = _table("experiment", "iterations", "mean", "authors' log", "ours")
+    for subject, runs in results:
+        for window in subject.windows:
+            first = [subject.name, str(window)]
+            for figure, label in LABELS.items():
+                means = (run.get(window.end, {}).get(figure) for run in runs)
+                ours = "\n".join(spell(figure, mean.value, mean.margin) for mean in means if mean)
+                theirs = spell(figure, getattr(window, figure))
+                table.add_row(*first, label, theirs, ours or "not reached")
+                first = ["", ""]
     return table
 
 

@@ -1,5 +1,6 @@
 """The SimpleNet authors' own files, unedited, on the real data."""
 
+import lzma
 import re
 import runpy
 import shutil
@@ -7,9 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from caffe_compat.proto.definitions import read_caffemodel
+from caffe_compat import TRAIN, to_torch
+from caffe_compat.papers.experiments import experiment
+from caffe_compat.papers.windows import LABELS, logged_means
+from caffe_compat.proto.definitions import read_caffemodel, read_net
 
-from ..nets import SHARED, needs_corpus, run
+from ..nets import SHARED, make_project, needs_corpus, run
 
 pytestmark = needs_corpus
 
@@ -53,3 +57,45 @@ def test_the_slim_mnist_model_scores_what_it_does_in_caffe():
     Path("net.prototxt").write_text(str(net))
     log = run(f"test -model net.prototxt -weights {FILES}/mnist_slim.caffemodel -iterations 100")
     assert [line.rpartition(" = ")[2] for line in log if line.startswith("accuracy")] == ["0.9972"]
+
+
+LOGS = {
+    "simplenet-released": "cifar10_94.75",
+    "simplenet-slim-cifar10": "cifar10_slim_91.98",
+    "simplenet-slim-mnist": "mnist_slim_99.72",
+}
+
+
+@pytest.mark.parametrize("name", LOGS)
+def test_the_windows_are_those_of_the_authors_logs(name):
+    windows = experiment(name).windows
+    means = logged_means(SHARED / f"papers/logs/{LOGS[name]}.log.xz", windows, int)
+    for window in windows:
+        for figure in LABELS:
+            stated, found = getattr(window, figure), means[window.end][figure].value
+            assert stated == pytest.approx(
+                found, **{"abs": 0.0051} if figure == "accuracy" else {"rel": 0.005}
+            )
+
+
+@pytest.mark.parametrize("data", ["cifar10", "mnist"])
+def test_the_slim_nets_compute_what_the_logs_nets_do(data):
+    make_project()
+    ours = read_net(f"prototxt/simplenet/slim_{data}.prototxt").param
+    log = SHARED / f"papers/logs/{LOGS[f'simplenet-slim-{data}']}.log.xz"
+    text = lzma.decompress(log.read_bytes()).decode()
+    Path("log.prototxt").write_text(re.search(r"(?s)net from parameters:(.*?)\nI\d{4} ", text)[1])
+    theirs = read_net("log.prototxt").param
+    theirs.layer[0].CopyFrom(ours.layer[0])
+    found = []
+    for param in ours, theirs:
+        param.layer[0].data_param.batch_size = 2
+        Path("net.prototxt").write_text(str(param))
+        net = to_torch("net.prototxt", phase=TRAIN, seed=1)
+        found.append(
+            (
+                net()["loss"],
+                [(each.lr_mult, each.decay_mult) for each in net.learnables if each.lr_mult],
+            )
+        )
+    assert found[0] == found[1]

@@ -1,14 +1,16 @@
 import json
 import re
 import signal
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean, geometric_mean
 
 import pytest
 import torch
 
 from caffe_compat import CaffeError
 from caffe_compat.papers import experiments as listing
-from caffe_compat.papers.experiments import Experiment, Point
+from caffe_compat.papers.experiments import Experiment, LoggedWindow, Point
 from caffe_compat.papers.pretrained import write_pretrained
 from caffe_compat.papers.record import Record
 from caffe_compat.proto.binary import blob_to_array
@@ -54,8 +56,10 @@ def test_list(capsys):
     assert 'did you mean "simplenet-mnist"' in refusal("reproduce simplenet-minst")
 
 
-def test_a_leap_out_runs_its_parent_and_keeps_only_the_snapshots_needed(small):
+def test_a_leap_out_runs_its_parent_as_far_as_needed_and_keeps_few_snapshots(small):
     run("reproduce second")
+    assert list(curve("first")) == [str(i) for i in range(0, 11, 2)]
+    run("reproduce first")
     assert list(curve("first")) == [str(i) for i in range(0, 25, 2)]
     assert list(curve("second")) == [str(i) for i in range(10, 25, 2)]
     kept = sorted(f"{path.parts[1]} {path.stem}" for path in Path("runs").rglob("*.caffemodel"))
@@ -78,14 +82,38 @@ def test_the_table_gives_best_and_recent_scores_with_their_spread(small, capsys)
         assert re.search(rf"{row} +{scores.mean():.2f} ± {scores.std():.2f}", table), table
 
 
-@pytest.mark.parametrize("call", [7, 30])
+@pytest.mark.parametrize("call", [7, 16])
 def test_an_interrupted_run_carries_on_to_the_same_curve(small, monkeypatch, call):
     run("reproduce second --out unbroken")
     signal_on_call(monkeypatch, Solver, "iterate", call, signal.SIGINT)
     run("reproduce second", status=130)
     log = run("reproduce second")
-    assert sum(", lr = " in line for line in log) == 24 + 15 - call
+    assert sum(", lr = " in line for line in log) == 10 + 15 - call
     assert all(curve(name) == curve(name, out="unbroken") for name in ("first", "second"))
+
+
+def test_a_paused_run_carries_on_to_the_same_curve(small, capsys):
+    run("reproduce first --out unbroken --until 24")
+    assert "Paused" not in capsys.readouterr().out
+    run("reproduce first --until 5")
+    assert max(map(int, curve("first"))) == 6
+    assert "Paused" in capsys.readouterr().out
+    assert not any("Iteration" in line for line in run("reproduce first --until 6"))
+    assert sum(", lr = " in line for line in run("reproduce first")) == 24 - 6
+    assert curve("first") == curve("first", out="unbroken")
+
+
+def test_the_authors_windows_stand_beside_ours(small, monkeypatch, capsys):
+    windows = LoggedWindow(4, 12, 41.5, 1.25, 0.5), LoggedWindow(20, 28, 61.5, 1, 0.25)
+    subject = replace(listing.experiment("first"), windows=windows)
+    monkeypatch.setitem(listing.experiments(), "first", subject)
+    log = "\n".join(run("reproduce first --until 8") + run("reproduce first"))
+    table = capsys.readouterr().out.partition("Paused")[2]
+    accuracy = fmean(curve("first")[str(i)] for i in (6, 8, 10, 12))
+    loss = geometric_mean(map(float, re.findall(r"iters\), loss = (\S+)", log)[5:13]))
+    assert re.search(rf"4 to 12 +test accuracy +41.50 +{accuracy:.2f} ± ", table), table
+    assert re.search(rf"train loss +0.500 +{loss:#.3g} ± ", table), table
+    assert re.search("20 to 28 +test accuracy +61.50 +not reached", table)
 
 
 def test_runs_of_other_settings_are_not_mixed(small):

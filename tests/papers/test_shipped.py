@@ -7,10 +7,12 @@ import pytest
 import torch
 
 from caffe_compat import TRAIN, from_torch, to_torch
+from caffe_compat.data import standard
 from caffe_compat.graph.hazards import hazards
 from caffe_compat.graph.net import Net
 from caffe_compat.leap_out.edits import widen
 from caffe_compat.papers.experiments import experiments
+from caffe_compat.papers.reproduce import Options, Run
 from caffe_compat.proto.definitions import read_net, read_solver
 from caffe_compat.proto.schema import NetState
 from caffe_compat.rng.stream import RandomStream
@@ -83,7 +85,7 @@ TABLE_1 = [(64, 3), *[(128, 3)] * 5, *[(256, 3)] * 3, (512, 3), (2048, 1), (256,
 @pytest.mark.parametrize(
     ("name", "dropouts", "sides"),
     [
-        ("cifar10", 4, [16, 8, 4, 2, 1]),
+        ("cifar10", 5, [16, 8, 4, 2, 1]),
         ("cifar10_literal", 5, [17, 9, 5, 5, 3]),
         ("released", 12, [16, 8, 4, 2, 1]),
     ],
@@ -195,9 +197,38 @@ def test_released_is_the_authors_own_net():
     assert ours == authors
 
 
-def test_the_results_page_has_every_published_figure():
-    rows = (REPOSITORY / "docs/results.md").read_text()
-    for each in experiments().values():
-        figures = [point.published for point in each.points] or [each.published]
-        if any(figures):
-            assert f"| `{each.name}` | {', '.join(f'{figure:g}' for figure in figures)}" in rows
+def without(net, *kinds):
+    """What its layers compute, apart from their names and wiring."""
+    return [
+        [value for field, value in each.ListFields() if field.name not in ("name", "bottom", "top")]
+        for each in net.layer
+        if each.type not in kinds
+    ]
+
+
+def test_the_papers_nets_are_the_authors_own_with_other_dropouts():
+    released, main, mnist, held_out = (
+        read_net(f"prototxt/simplenet/{name}.prototxt").param
+        for name in ("released", "cifar10", "mnist", "held_out")
+    )
+    for each in held_out.layer:
+        each.ClearField("exclude")
+    assert without(main, "Dropout") == without(released, "Dropout")
+    assert without(main, "Data") == without(mnist, "Data") == without(held_out, "Data")
+
+
+@pytest.mark.parametrize("number", range(1, 6))
+def test_a_held_out_trial_lacks_one_dropout(number):
+    solver = Run(experiments()[f"held-out-no-drop{number}"], 0, Options(Path())).definition.param
+    state = NetState(phase=TRAIN, stage=solver.train_state.stage)
+    net = Net(read_net(solver.net), state, RandomStream(0))
+    dropouts = [each.param.name for each in net.sequence if each.param.type == "Dropout"]
+    assert dropouts == [f"drop{i}" for i in range(1, 6) if i != number]
+
+
+def test_held_out_images_are_the_last_of_the_training_set(monkeypatch):
+    images, labels = np.arange(50_000).reshape(-1, 1, 1, 1), np.arange(50_000)
+    monkeypatch.setattr(standard, "read_cifar", lambda *_, **__: {"train": (images, labels)})
+    splits = standard.DATA_SETS["cifar10-held-out"].read(Path())
+    for split, expected in ("train", range(45_000)), ("test", range(45_000, 50_000)):
+        assert [part.ravel().tolist() for part in splits[split]] == [list(expected)] * 2
