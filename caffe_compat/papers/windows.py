@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..views.logs import read_runs
-from ..views.windows import Mean, Window, window_means
+from ..views.monitor.logs import read_runs
+from ..views.monitor.windows import Mean, Window, window_means
 from .experiments import LoggedWindow
 
 # By a window's end, and then as in LABELS.
