@@ -158,7 +158,8 @@ def test_a_shuffled_database_gives_each_record_once_an_epoch_whether_resident_or
 def test_a_net_is_set_up_for_the_first_image_that_it_reads(order):
     write_images()
     source = images(order, "scale: 0.01").replace("batch_size: 3", "batch_size: 1")
-    net_matches_caffe(source + linear("data -> score", 1))
+    # Several outputs, since a lone sum may cancel down to its own rounding.
+    net_matches_caffe(source + linear("data -> score", 4))
     assert to_torch("net.prototxt", phase=TRAIN, seed=SEED).shapes[0] != (1, 3, 20, 24)
 
 

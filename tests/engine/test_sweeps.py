@@ -1,5 +1,6 @@
 """A quick sample of tools/sweep.py, and the cases that it and users have found."""
 
+import os
 import subprocess
 import sys
 
@@ -41,5 +42,6 @@ def test_random_nets(seed):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's checking allocator")
 def test_the_heap_stays_whole():
     command = [sys.executable, REPOSITORY / "tools/sweep.py", "geometries", "60", "--first", "120"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    env = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    result = subprocess.run([*command, "--threads=2"], capture_output=True, text=True, env=env)
     assert result.stdout == "60 passed, 0 failed\n", result.stderr[-2000:]
