@@ -8,7 +8,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ..graph.net import Net, Node
+from ..graph.graph import Node
+from ..graph.net import Net
 from ..graph.weights import stored_blobs
 from ..layers.arithmetic import Bias, Scale
 from ..layers.base import Layer

@@ -1,155 +1,105 @@
-"""Finding the runs of layers that have a faster equivalent."""
+"""The pass that gives runs of layers their faster equivalents."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar, cast
 
-from ..graph.net import Net, Node
+from ..graph.affine import take_norm_and_scale
+from ..graph.graph import Graph, Node, Operation
+from ..graph.matching import Run, replace_runs
 from ..layers.accuracy import Accuracy
-from ..layers.arithmetic import Eltwise, Scale
+from ..layers.arithmetic import Eltwise
 from ..layers.base import Layer
 from ..layers.convolution import Convolution
 from ..layers.data import ImageSource
 from ..layers.inner_product import InnerProduct
 from ..layers.loss import SoftmaxWithLoss
 from ..layers.neuron import Dropout, ReLU
-from ..layers.normalization import LRN, BatchNorm
+from ..layers.normalization import LRN
 from ..layers.pooling import Pooling
 from ..proto.schema import enum_name
 from .arena import Arena
 from .cpu.run import cpu_run
 from .engine import Engine
-from .proof import Builder, Operation, Proven
-
-_L = TypeVar("_L", bound=Layer)
+from .proof import Builder, Proven
 
 
-def fuse(net: Net, engine: Engine, arena: Arena | None) -> list[Node]:
-    """Nodes that compute what the net's own do, from the same blobs."""
+def fuse(graph: Graph, engine: Engine, arena: Arena | None, in_view: bool = False) -> Graph:
+    """It computes the same from the same blobs. `in_view` keeps every named blob visible."""
     if not engine.tuned or (engine.on_gpu and not engine.kernels):
-        return unfused(net, engine)
-    return list(_Fuser(net, engine, arena).nodes())
+        return unfused(graph, engine)
+    fuser = _Fuser(graph, engine, arena, in_view)
+    return replace_runs(graph, fuser.fused, fuser.admits)
 
 
-def unfused(net: Net, engine: Engine) -> list[Node]:
-    """A node for each layer."""
-    return list(_Fuser(net, engine, None).layer_nodes()) if engine.tuned else net.nodes
+def unfused(graph: Graph, engine: Engine) -> Graph:
+    """It keeps a node for each layer."""
+    return replace_runs(graph, _Fuser(graph, engine, None).alone) if engine.tuned else graph
+
+
+class _Fuser:
+    def __init__(
+        self, graph: Graph, engine: Engine, arena: Arena | None, in_view: bool = False
+    ) -> None:
+        self.graph, self.engine, self.arena, self.in_view = graph, engine, arena, in_view
+        self.share = 1 / max(sum(map(_depends_on_layout, graph.sequence)), 1)
+
+    def admits(self, last: Node | None, node: Node) -> bool:
+        blobs = zip(node.layer.blobs, node.layer.storage, strict=True)
+        if any(a is not b for a, b in blobs) or len(self.graph.shapes[node.bottoms[0]]) < 2:
+            return False  # fast nodes take blobs as they are stored, and need a channel axis
+        if not (last and self.in_view):
+            return True
+        # A blob in view shows its last value and, in training, the gradient of its first.
+        writer, reader = last.layer.param, node.layer.param
+        trained = self.arena is not None and self.graph.loss_weights
+        return writer.top == reader.top and (writer.top == writer.bottom[:1] or not trained)
+
+    def fused(self, run: Run) -> Operation | None:
+        if not self.engine.kernels:
+            _take_run(run, lambda _: False)
+            return self._proven(run, cpu_run) if run.nodes else self.alone(run)
+        from .kernels.loss import suits_softmax_loss
+        from .kernels.pooling import suits_max_pool
+        from .kernels.run import kernel_run
+
+        _take_run(run, suits_max_pool)
+        layer, tops = run.start.layer, run.start.tops
+        is_loss = type(layer) is SoftmaxWithLoss and suits_softmax_loss(layer)
+        if run.nodes or is_loss or layer.kind is ImageSource:
+            return self._proven(run, kernel_run)
+        used = any(self.graph.readers[top] or top in self.graph.loss_weights for top in tops)
+        if type(layer) is Accuracy and not used:
+            aside = self.engine.side.run
+            return lambda *bottoms: aside(partial(layer, *bottoms))
+        return self.alone(run)
+
+    def alone(self, run: Run) -> Operation | None:
+        if not _depends_on_layout(run.start.layer):
+            return None
+        return self._proven(run, _itself)
+
+    def _proven(self, run: Run, build: Builder) -> Proven:
+        shape = next((self.graph.shapes[value] for value in run.start.bottoms), ())
+        return Proven(run.layers, build, self.engine, self.arena, shape, self.share)
 
 
 def _itself(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
     return layers[0]
 
 
-class _Fuser:
-    """Walks the layers in order. Only neighbours are fused, so nothing is reordered."""
-
-    def __init__(self, net: Net, engine: Engine, arena: Arena | None) -> None:
-        self.net, self.engine, self.arena = net, engine, arena
-        self.used = {value for node in net.nodes for value in node.bottoms} | {*net.loss_weights}
-        self.share = 1 / max(sum(map(_depends_on_layout, net.sequence)), 1)
-        self.start = self.next = 0
-
-    def nodes(self) -> Iterator[Node]:
-        while self.next < len(self.net.nodes):
-            self.start = self.next
-            build = self._kernel_run() if self.engine.kernels else self._cpu_run()
-            if self.next > self.start:
-                yield self._proven(self.start, self.next, build)
-            else:
-                self.next += 1
-                yield self._single(self.start)
-
-    def layer_nodes(self) -> Iterator[Node]:
-        for i, layer in enumerate(self.net.sequence):
-            yield (
-                self._proven(i, i + 1, _itself) if _depends_on_layout(layer) else self.net.nodes[i]
-            )
-
-    def _proven(self, start: int, end: int, build: Builder) -> Node:
-        net, nodes = self.net, self.net.nodes[start:end]
-        inner = {value for node in nodes for value in node.tops}
-        bottoms = tuple(value for node in nodes for value in node.bottoms if value not in inner)
-        shape = net.shapes[bottoms[0]] if bottoms else ()
-        run = Proven(net.sequence[start:end], build, self.engine, self.arena, shape, self.share)
-        return Node(run, bottoms, nodes[-1].tops)
-
-    def _take(self, kind: type[_L], suits: Callable[[_L], bool] = lambda _: True) -> _L | None:
-        """Add the next layer to the run, if it is of this kind and simply continues the run."""
-        net, i = self.net, self.next
-        if i == len(net.nodes) or net.sequence[i].kind is not kind:
-            return None
-        layer, node = cast(_L, net.sequence[i]), net.nodes[i]
-        if (len(node.bottoms), len(node.tops)) != (2 if kind is Eltwise else 1, 1):
-            return None
-        reshaped = any(a is not b for a, b in zip(layer.blobs, layer.storage, strict=True))
-        if reshaped or len(net.shapes[node.bottoms[0]]) < 2 or not suits(layer):
-            return None
-        if i > self.start and not self._may_hide(i - 1):
-            return None
-        self.next += 1
-        return layer
-
-    def _may_hide(self, index: int) -> bool:
-        """Whether this layer's top goes to the next layer, and nothing else needs it."""
-        net, (value,) = self.net, self.net.nodes[index].tops
-        if value not in net.nodes[index + 1].bottoms:
-            return False
-        if value in net.blocked or value in net.loss_weights:
-            return False
-        if not net.observer:
-            return True
-        # A blob in view shows its last value and, in training, the gradient of its first.
-        writer, reader = (layer.param for layer in net.sequence[index : index + 2])
-        trained = self.arena is not None and net.loss_weights
-        return writer.top == reader.top and (writer.top == writer.bottom[:1] or not trained)
-
-    def _cpu_run(self) -> Builder:
-        """LRN, or [Convolution or InnerProduct] [chain]."""
-        if not self._take(LRN, _is_across_channels):
-            self._take_product()
-            self._take_chain(lambda _: False)
-        return cpu_run
-
-    def _kernel_run(self) -> Builder:
-        """LRN, or [Convolution or InnerProduct] [max Pooling] [chain]."""
-        from .kernels.pooling import suits_max_pool
-        from .kernels.run import kernel_run
-
-        if not self._take(LRN, _is_across_channels):
-            self._take_product()
-            self._take(Pooling, suits_max_pool)
-            self._take_chain(suits_max_pool)
-        return kernel_run
-
-    def _take_product(self) -> None:
-        if not self._take(Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2):
-            self._take(InnerProduct, lambda p: p.first_axis == 1)
-
-    def _take_chain(self, can_pool: Callable[[Pooling], bool]) -> None:
-        self._take(BatchNorm, lambda b: not b.scale_bias)
-        self._take(Scale, _is_per_channel)
-        summed, relu = self._take(Eltwise, _is_plain_sum), self._take(ReLU)
-        # The kernels pool first, which needs the rest to keep the order of each channel's inputs.
-        if not summed and not (relu and relu.slope < 0):
-            self._take(Pooling, can_pool)
-        self._take(Dropout, lambda d: d.training or d.scale_train)
-
-    def _single(self, index: int) -> Node:
-        layer, node = self.net.sequence[index], self.net.nodes[index]
-        if _depends_on_layout(layer):
-            return self._proven(index, index + 1, _itself)
-        if not self.engine.kernels:
-            return node
-        from .kernels.loss import suits_softmax_loss
-        from .kernels.run import kernel_run
-
-        loss = type(layer) is SoftmaxWithLoss and suits_softmax_loss(layer)
-        if loss or layer.kind is ImageSource:
-            return self._proven(index, index + 1, kernel_run)
-        if type(layer) is Accuracy and self.used.isdisjoint(node.tops):
-            aside = self.engine.side.run
-            return Node(lambda *bottoms: aside(partial(layer, *bottoms)), node.bottoms, node.tops)
-        return node
+def _take_run(run: Run, can_pool: Callable[[Pooling], bool]) -> None:
+    """LRN, or else a Convolution or InnerProduct, a Pooling and a Chain, any of them absent."""
+    if run.take(LRN, _is_across_channels):
+        return
+    if not run.take(Convolution, lambda c: c.channel_axis == 1 and len(c.kernel) == 2):
+        run.take(InnerProduct, lambda p: p.first_axis == 1)
+    run.take(Pooling, can_pool)
+    take_norm_and_scale(run)
+    summed, relu = run.take(Eltwise, _is_plain_sum, bottoms=2), run.take(ReLU)
+    # The kernels pool first, which needs the rest to keep the order of each channel's inputs.
+    if not summed and not (relu and relu.slope < 0):
+        run.take(Pooling, can_pool)
+    run.take(Dropout, lambda d: d.training or d.scale_train)
 
 
 def _depends_on_layout(layer: Layer) -> bool:
@@ -157,10 +107,6 @@ def _depends_on_layout(layer: Layer) -> bool:
     if type(layer) is Pooling:
         return layer.method != "STOCHASTIC"
     return layer.kind in (Convolution, LRN)
-
-
-def _is_per_channel(scale: Scale) -> bool:
-    return scale.first_axis == 1 and len(scale.blob_specs[0].shape) == 1
 
 
 def _is_plain_sum(eltwise: Eltwise) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from ..graph.executor import Call
 from ..graph.net import Net
 from ..layers.data import ImageSource
 from .arena import Arena
@@ -42,7 +43,8 @@ class Runner:
     ) -> None:
         self.net, self.engine = net, engine
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
-        self.nodes = fuse(net, engine, arena)
+        self.graph = fuse(net, engine, arena, in_view=bool(net.observer))
+        self.call: Call | None = None  # a hook that runs each node
         self.capturable = engine.graphs and all(layer.replayable for layer in net.sequence)
         self._moves: int | None = None
         self._lead = Lead() if engine.on_gpu else None
@@ -70,7 +72,7 @@ class Runner:
     def forward(self) -> Pass:
         """Outputs are ready only after `backward` or `engine.side.join()`."""
         with self.engine.forward_context(self.steady_shapes):
-            values = self.net.run(self.nodes)
+            values = self.net.run(self.graph, call=self.call)
         loss = self.net.loss(values)
         return Pass(
             torch.zeros((), device=self.engine.device) if loss is None else loss,

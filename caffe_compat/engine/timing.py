@@ -3,10 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+from torch import Tensor
 
-from ..graph.net import Values
+from ..graph.executor import execute
+from ..graph.graph import Node
 from ..layers.base import as_tuple
 from .engine import Engine
 from .runner import Runner
@@ -44,28 +47,23 @@ class LayerTime:
 
 def time_layers(runner: Runner, iterations: int) -> list[LayerTime]:
     """Mean milliseconds for each layer, run alone."""
-    times = [LayerTime(layer.name) for layer in runner.net.sequence]
+    engine, times = runner.engine, {node: LayerTime(node.layer.name) for node in runner.net.nodes}
+
+    def timed(node: Node, given: list[Tensor]) -> list[Tensor]:
+        bottoms, tops = [x.detach().requires_grad_(x.requires_grad) for x in given], list[Tensor]()
+
+        def forward() -> None:
+            node.layer.prepare()
+            with engine.forward_context(runner.steady_shapes):
+                tops.extend(as_tuple(node.layer(*bottoms)))
+
+        times[node].forward += share * milliseconds(engine, forward)
+        live = [top for top in tops if top.requires_grad]
+        backward = partial(torch.autograd.backward, live, list(map(torch.ones_like, live)))
+        times[node].backward += share * milliseconds(engine, backward)
+        return tops
+
     for iteration in range(-1, iterations):
-        values: Values = {}
-        for i, total in enumerate(times):
-            forward, backward = _time_layer(runner, i, values)
-            if iteration >= 0:
-                total.forward += forward / iterations
-                total.backward += backward / iterations
-    return times
-
-
-def _time_layer(runner: Runner, index: int, values: Values) -> tuple[float, float]:
-    engine, layer, node = runner.engine, runner.net.sequence[index], runner.net.nodes[index]
-    given = [values.pop(value) for value in node.bottoms]
-    bottoms = [x.detach().requires_grad_(x.requires_grad) for x in given]
-
-    def forward() -> None:
-        layer.prepare()
-        with engine.forward_context(runner.steady_shapes):
-            values.update(zip(node.tops, as_tuple(layer(*bottoms)), strict=True))
-
-    forward_time = milliseconds(engine, forward)
-    tops = [values[value] for value in node.tops if values[value].requires_grad]
-    diffs = [torch.ones_like(top) for top in tops]
-    return forward_time, milliseconds(engine, lambda: torch.autograd.backward(tops, diffs))
+        share = (iteration >= 0) / iterations  # the first pass only warms up
+        execute(runner.net, {}, call=timed)
+    return list(times.values())

@@ -16,7 +16,8 @@ from ..layers.base import MAX_BLOB_SIZE, Layer
 from ..layers.python import Python
 from ..layers.shaping import Crop, Silence, Slice, Split
 from ..proto.binary import Shape, describe
-from .net import Net, Node
+from .graph import Node
+from .net import Net
 
 Axis = tuple[int, int]  # a value, and one of its axes
 STRIDE = 256  # a multiple of any usual net's total stride, so that its branches still line up
@@ -39,8 +40,12 @@ def return_silenced(net: Net) -> None:
     named = net.outputs | {net.wiring.names[value]: value for value in sorted(ends)}
     net.outputs = dict(sorted(named.items()))
     net.nodes = [
-        replace(x, bottoms=tuple(v for v in x.bottoms if v not in ends)) for x in net.nodes
+        replace(x, bottoms=tuple(v for v in x.bottoms if v not in ends), stops=())
+        if x.type == "Silence"
+        else x
+        for x in net.nodes
     ]
+    net.__post_init__()
 
 
 def fixed_axes(net: Net) -> dict[Axis, Layer]:

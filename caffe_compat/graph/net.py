@@ -1,14 +1,13 @@
 """A net as an ordinary nn.Module."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
 
 from .. import layers as _registered  # noqa: F401
 from ..errors import CaffeError, printable
-from ..layers.base import Context, Layer, as_tuple, layer_type
+from ..layers.base import Context, Layer, layer_type
 from ..layers.data import ResumableSource
 from ..layers.sources import Input
 from ..proto.binary import Shape, describe
@@ -17,23 +16,14 @@ from ..proto.schema import Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .definition_faults import layer_faults
+from .executor import Call, execute
+from .graph import Graph, Node, Values
 from .parameters import Learnable, add_learnables
 from .provenance import explained
 from .wiring import MAX_FAULTS, MISSING, wire
 
-Values = dict[int, Tensor]
 
-
-@dataclass(frozen=True)
-class Node:
-    """A layer, or a faster equivalent of several, with the values that it reads and writes."""
-
-    operation: Callable[..., Tensor | Sequence[Tensor]]
-    bottoms: tuple[int, ...]
-    tops: tuple[int, ...]
-
-
-class Net(nn.Module):
+class Net(Graph, nn.Module):
     """The layers that a definition has in one state. Their blobs exist after `initialize`."""
 
     # In `faults`, leaving out the layers that they affect, rather than raising.
@@ -43,7 +33,7 @@ class Net(nn.Module):
         self, definition: NetDefinition, state: Message, stream: RandomStream, index: int = 0
     ) -> None:
         """`index` tells apart the nets that share a stream."""
-        super().__init__()
+        nn.Module.__init__(self)
         self.name: str = definition.param.name
         self.origin = definition.origin
         self.force_backward: bool = definition.param.force_backward
@@ -54,19 +44,19 @@ class Net(nn.Module):
         self.inputs: dict[str, int] = {}
         self.shapes: list[Shape] = []  # of each value, as first set up
         self.unknown = {MISSING}  # values whose shapes a fault hides
-        self.blocked: set[int] = set()  # values into which no gradient passes
         # If set, it sees each value that `run` makes, and fusion leaves every named blob in view.
         self.observer: Callable[[int, Tensor], None] | None = None
         # Where the observer keeps tensors. A replayed pass calls no observer, and restores this.
         self.seen: dict[Any, Tensor] = {}
         self.layers = nn.ModuleDict()
-        self.sequence: list[Layer] = []
         self.nodes: list[Node] = []
         # In the order of a solverstate's history, which has frozen blobs and statistics too.
         self.learnables: list[Learnable] = []
         self._shared: dict[str, Learnable] = {}
         for index in range(len(wiring.layers)):
             self.shapes += self._shape_layer(index, state.phase)
+        self.names = wiring.names
+        self.__post_init__()
         if len(self.faults) >= MAX_FAULTS:
             self.faults.append(f"{self.origin}: more faults may follow these")
         if self.faults and not self.keeps_faults:
@@ -114,10 +104,6 @@ class Net(nn.Module):
         if param.blobs:
             layer.check_blobs(param.blobs, "its definition")
         add_learnables(layer, self.learnables, self._shared)
-        if not self.force_backward:
-            self.blocked |= {
-                v for v, on in zip(bottoms, param.propagate_down, strict=False) if not on
-            }
         if isinstance(layer, Input):
             self.inputs |= zip(param.top, tops, strict=True)
         # Caffe's names may repeat, be empty, hold dots, or be those of ModuleDict's methods.
@@ -125,8 +111,8 @@ class Net(nn.Module):
         while hasattr(self.layers, key):
             key += f"_{len(self.nodes)}"
         self.layers[key] = layer
-        self.sequence.append(layer)
-        self.nodes.append(Node(layer, bottoms, tops))
+        stops = [i for i, on in enumerate(param.propagate_down) if not (on or self.force_backward)]
+        self.nodes.append(Node(layer.definition, bottoms, tops, tuple(stops), (layer,), layer))
         return top_shapes
 
     def initialize(self, unfilled: Collection[Layer] = ()) -> None:
@@ -160,11 +146,10 @@ class Net(nn.Module):
 
     def evaluate(self, given: Values) -> Values:
         """One whole forward pass on the plain path, skipping the layers whose tops are given."""
-        nodes = [node for node in self.nodes if given.keys().isdisjoint(node.tops)]
-        for node in nodes:
-            assert isinstance(node.operation, Layer)
-            node.operation.prepare()
-        values = self.run(nodes, given)
+        graph = self.given(given)
+        for layer in graph.sequence:
+            layer.prepare()
+        values = self.run(graph, given)
         self.check()
         return values
 
@@ -183,32 +168,9 @@ class Net(nn.Module):
             )
         return {value: by_name[name] for name, value in wanted.items()}
 
-    def run(self, nodes: Sequence[Node], given: Values | None = None) -> Values:
-        """Run these nodes, dropping each value once read. Returns the outputs and losses."""
+    def run(self, graph: Graph, given: Values | None = None, call: Call | None = None) -> Values:
+        """One pass through a Graph made from this net. Returns the outputs and losses."""
         self.noise.tick()
-        values = dict(given or {})
-        for node in nodes:
-            bottoms = [values[v].detach() if v in self.blocked else values[v] for v in node.bottoms]
-            for value in node.bottoms:
-                if value not in self.loss_weights:
-                    del values[value]
-            values.update(zip(node.tops, as_tuple(node.operation(*bottoms)), strict=True))
-            if self.observer:
-                for value in node.tops:
-                    self.observer(value, values[value])
-        return values
-
-    def loss(self, values: Values) -> Tensor | None:
-        """Σ loss_weight * sum(top), or None for a net without losses."""
-        total = None
-        for value, weight in self.loss_weights.items():
-            top = values[value]
-            term = top.float().sum() if top.ndim else top
-            term = term if weight == 1 else term * weight
-            total = term if total is None else total + term
-        return total
-
-    def check(self) -> None:
-        """Raise any fault that a layer has noted. This waits for the device."""
-        for layer in self.sequence:
-            layer.check()
+        values, observer = dict(given or {}), self.observer
+        after = observer and (lambda node: [observer(top, values[top]) for top in node.tops])
+        return execute(graph, values, call=call, after=after)

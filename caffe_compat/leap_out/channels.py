@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..graph.net import Net, Node
+from ..graph.graph import Node
+from ..graph.net import Net
 from ..layers.arithmetic import Broadcasting, Eltwise
 from ..layers.base import Layer
 from ..layers.convolution import Convolution

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from ..engine.engine import Engine
 from ..engine.fusion import fuse, unfused
 from ..engine.runner import place
-from ..graph.net import Net, Node
+from ..graph.executor import execute
+from ..graph.graph import Graph, Node
+from ..graph.net import Net
 from ..graph.weights import share_weights
 from ..layers.base import as_tuple
 from ..layers.sources import BufferedSource
@@ -26,6 +28,22 @@ class _Record(NamedTuple):
     aliases: list[tuple[Tensor, Tensor]]  # each learned blob, and the leaf that stood for it
 
 
+class _Blobs:
+    """The executor's store: each value is read from the blob of its name, and written to it."""
+
+    def __init__(self, blobs: list[Activation]) -> None:
+        self._of = blobs
+
+    def __getitem__(self, value: int) -> Tensor:
+        return self._of[value].get_value()
+
+    def __setitem__(self, value: int, tensor: Tensor) -> None:
+        self._of[value].set_value(tensor)
+
+    def __delitem__(self, value: int) -> None:
+        """A blob stays in view after it has been read."""
+
+
 class Passes:
     """Each layer is recorded for backward on its own, so that a pass can start and end anywhere."""
 
@@ -33,12 +51,12 @@ class Passes:
         """With an engine, the net stays on its device; otherwise it follows the session's mode."""
         self.net, self._fixed, self._engine = net, engine is not None, engine
         self.blobs: dict[str, Activation] = {}
-        for value, name in enumerate(net.wiring.names):
+        for value, name in enumerate(net.names):
             blob = self.blobs.setdefault(name, Activation(net.shapes[value], 0, self._reshape))
             blob.loss_weight = net.loss_weights.get(value, 0)
-        self._of = [self.blobs[name] for name in net.wiring.names]
-        for layer, node in zip(net.sequence, net.nodes, strict=True):
-            if isinstance(layer, BufferedSource):
+        self._of = [self.blobs[name] for name in net.names]
+        for node in net.nodes:
+            if isinstance(layer := node.layer, BufferedSource):
                 for i, value in enumerate(node.tops):
                     self._of[value].source = partial(layer.assign, i)
                     self._of[value].value = layer.top(i)
@@ -46,8 +64,8 @@ class Passes:
         self.reshape_pending = False
         self._differentiated, self._backward_layers = _needs_backward(net)
         self._recorded: dict[int, _Record] = {}
-        self._fused: list[Node] | None = None
-        self._unfused: list[Node] | None = None
+        self._fused: Graph | None = None
+        self._unfused: Graph | None = None
         net.observer = self._see
 
     def _see(self, value: int, tensor: Tensor) -> None:
@@ -71,8 +89,8 @@ class Passes:
         """Put off until a shape is needed, since a forward pass usually comes first."""
         if self.reshape_pending:
             self.reshape_pending = False
-            for layer, node in zip(self.net.sequence, self.net.nodes, strict=True):
-                shapes = layer.top_shapes(*(self._of[value].size for value in node.bottoms))
+            for node in self.net.nodes:
+                shapes = node.layer.top_shapes(*(self._of[value].size for value in node.bottoms))
                 for value, shape in zip(node.tops, shapes, strict=True):
                     self._of[value].reshape(*shape)
 
@@ -97,31 +115,35 @@ class Passes:
             if whole and not self._backward_layers and not self.callbacks:
                 self._forward_fused(engine)
             else:
-                for index in range(start, end + 1):
-                    self._call("before_forward", index)
-                    self._forward_layer(index, engine)
-                    self._call("after_forward", index)
+                self._forward_layers(start, end, engine)
         net.check()
 
     @torch.no_grad()
     def _forward_fused(self, engine: Engine) -> None:
         if self._fused is None:
-            self._fused = fuse(self.net, engine, None)
+            self._fused = fuse(self.net, engine, None, in_view=True)
         for layer in self.net.sequence:
             layer.prepare()
-        for node in self._fused:
-            tops = as_tuple(
-                node.operation(*(self._of[value].get_value() for value in node.bottoms))
-            )
-            for value, top in zip(node.tops, tops, strict=True):
-                self._of[value].set_value(top)
+        execute(self._fused, _Blobs(self._of))
         engine.side.join()
 
-    def _forward_layer(self, index: int, engine: Engine) -> None:
+    def _forward_layers(self, start: int, end: int, engine: Engine) -> None:
         if self._unfused is None:
             self._unfused = unfused(self.net, engine)
-        layer, node, device = self.net.sequence[index], self._unfused[index], engine.device
-        bottoms = [self._of[value].get_value().to(device).detach() for value in node.bottoms]
+        execute(
+            self._unfused,
+            _Blobs(self._of),
+            start,
+            end + 1,
+            before=lambda node: self._call("before_forward", node.layer.context.index),
+            call=partial(self._record, engine.device),
+            after=lambda node: self._call("after_forward", node.layer.context.index),
+        )
+
+    def _record(self, device: torch.device, node: Node, given: list[Tensor]) -> tuple[Tensor, ...]:
+        """Run a layer on leaves of its own, so that its backward pass can be run alone."""
+        layer, index = node.layer, node.layer.context.index
+        bottoms = [x.to(device).detach() for x in given]
         for value, bottom in zip(node.bottoms, bottoms, strict=True):
             bottom.requires_grad_(value in self._differentiated)
         layer.prepare()
@@ -135,8 +157,7 @@ class Passes:
         with torch.set_grad_enabled(index in self._backward_layers), layer.using(alias):
             tops = as_tuple(node.operation(*bottoms))
         self._recorded[index] = _Record(bottoms, tops, aliases)
-        for value, top in zip(node.tops, tops, strict=True):
-            self._of[value].set_value(top)
+        return tops
 
     def backward(self, start: int, end: int) -> None:
         for index in range(start, end - 1, -1):
@@ -174,8 +195,10 @@ def _needs_backward(net: Net) -> tuple[set[int], set[int]]:
     if net.force_backward:
         return set(range(len(net.shapes))), set(range(len(net.nodes)))
     values, layers = set[int](), set[int]()
-    for index, (layer, node) in enumerate(zip(net.sequence, net.nodes, strict=True)):
-        if any(blob.requires_grad for blob in layer.storage) or values.intersection(node.bottoms):
+    for index, node in enumerate(net.nodes):
+        if any(blob.requires_grad for blob in node.layer.storage) or values.intersection(
+            node.bottoms
+        ):
             layers.add(index)
             values |= set(node.tops) - net.blocked
     under_loss = set(net.loss_weights)

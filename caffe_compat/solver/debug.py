@@ -9,8 +9,8 @@ from torch import Tensor
 from ..engine.fusion import unfused
 from ..engine.runner import Runner
 from ..glog import log
-from ..graph.net import Node
-from ..layers.base import Layer, as_tuple
+from ..graph.graph import Node
+from ..layers.base import as_tuple
 
 
 class DebugRunner(Runner):
@@ -19,21 +19,19 @@ class DebugRunner(Runner):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.logging, self.steady_shapes = True, False  # so that no graph is replayed
-        self.nodes = [
-            Node(partial(self._run, layer, node), node.bottoms, node.tops)
-            for layer, node in zip(self.net.sequence, unfused(self.net, self.engine), strict=True)
-        ]
+        self.graph, self.call = unfused(self.net, self.engine), self._run
         self._diffs: dict[int, Tensor] = {}  # of each value that the backward pass has reached
         self._frozen = {id(each.blob) for each in self.net.learnables if not each.lr_mult}
 
-    def _run(self, layer: Layer, node: Node, *bottoms: Tensor) -> tuple[Tensor, ...]:
+    def _run(self, node: Node, bottoms: list[Tensor]) -> tuple[Tensor, ...]:
         # Views, since a Split's tops are one tensor, and each has a gradient of its own.
         tops = tuple(top.view_as(top) for top in as_tuple(node.operation(*bottoms)))
         if not self.logging:
             return tops
+        layer = node.layer
         start = f"    [Forward] Layer {layer.name},"
         for value, top in zip(node.tops, tops, strict=True):
-            log.info(f"{start} top blob {self.net.wiring.names[value]} data: {_mean(top):g}")
+            log.info(f"{start} top blob {self.net.names[value]} data: {_mean(top):g}")
             if top.requires_grad:
                 top.register_hook(partial(self._diffs.__setitem__, value))
         names = dict(enumerate(spec.name for spec in layer.param.param))
@@ -49,14 +47,14 @@ class DebugRunner(Runner):
 
     def _log_gradients(self, scale: float) -> None:
         net = self.net
-        for layer, node in zip(net.sequence[::-1], net.nodes[::-1], strict=True):
+        for node in reversed(net.nodes):
             if self._diffs.keys().isdisjoint(node.tops):
                 continue
-            start = f"    [Backward] Layer {layer.name},"
+            start = f"    [Backward] Layer {node.layer.name},"
             for value in filter(self._diffs.__contains__, node.bottoms):
                 diff = _mean(self._diffs[value]) / scale
-                log.info(f"{start} bottom blob {net.wiring.names[value]} diff: {diff:g}")
-            for i, blob in enumerate(layer.storage):
+                log.info(f"{start} bottom blob {net.names[value]} diff: {diff:g}")
+            for i, blob in enumerate(node.layer.storage):
                 if id(blob) not in self._frozen:
                     log.info(f"{start} param blob {i} diff: {_mean(_gradient(blob)) / scale:g}")
         data = [each.blob for each in net.learnables]

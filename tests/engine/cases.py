@@ -30,7 +30,7 @@ _LETTERS = {"Convolution": "C", "Deconvolution": "C", "InnerProduct": "I", "Batc
 
 def fused(runner):
     """The fast nodes in use, as a word each with a letter for each layer."""
-    runs = [node.operation for node in runner.nodes if isinstance(node.operation, Proven)]
+    runs = [node.operation for node in runner.graph.nodes if isinstance(node.operation, Proven)]
     runs = [run for run in runs if not run.fault and not isinstance(run.fast, Layer)]
     return " ".join("".join(_LETTERS[each.param.type] for each in run.layers) for run in runs)
 

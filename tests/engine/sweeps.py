@@ -124,14 +124,14 @@ def geometry_faults(kind, options, shape, precision):
         x = draw(shape)
         x = (x.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else x).requires_grad_()
         if not engine:
-            y = inferred = net.run(net.nodes[1:], {0: x})[1]
+            y = inferred = net.run(net.given([0]), {0: x})[1]
         else:
             place(net, engine)
-            nodes = Runner(net, engine, Arena(net, engine)).nodes[1:]
+            fused = Runner(net, engine, Arena(net, engine)).graph.given([0])
             with engine.forward_context(steady_shapes=False):
-                y = net.run(nodes, {0: x})[1]
+                y = net.run(fused, {0: x})[1]
                 with torch.no_grad():
-                    inferred = net.run(nodes, {0: x})[1]
+                    inferred = net.run(fused, {0: x})[1]
         y.backward(draw(y.shape).to(y.dtype))
         if engine:
             engine.side.join()

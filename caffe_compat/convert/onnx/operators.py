@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...graph.net import Net, Node
+from ...graph.graph import Node
+from ...graph.net import Net
 from ...layers.arithmetic import Scale
 from ...layers.base import Layer
 from ...layers.detection import DetectionOutput, ROIPooling
@@ -52,7 +54,7 @@ def onnx_steps(net: Net) -> Iterator[Step]:
         elif isinstance(layer, DetectionOutput):
             operation = partial(layer, suppress=_non_max_suppression)
         made.update(tops)
-        yield layer, Node(operation, node.bottoms, tops)
+        yield layer, replace(node, tops=tops, operation=operation)
 
 
 def _operator(

@@ -7,6 +7,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from ...graph.affine import gain_and_shift
 from ...layers.base import row_major
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
@@ -38,7 +39,8 @@ class Folded:
         return self._function(x)
 
     def _fold(self, x: Tensor) -> Callable[[Tensor], Tensor]:
-        layer, (gain, shift) = self._layer, _gain_and_shift(self._chain)
+        layer, chain = self._layer, self._chain
+        gain, shift = gain_and_shift(filter(None, (chain.norm, chain.scale)), chain.bias)
         if layer is None:
             assert gain is not None
             gain = _leading(gain, x.ndim - 1)
@@ -55,21 +57,6 @@ class Folded:
         if isinstance(layer, Convolution) and not layer.is_ordinary(x):
             return partial(layer.multiply, weight=row_major(weight), bias=shift)
         return onednn.packed(layer, weight, shift, x)
-
-
-def _gain_and_shift(chain: Chain) -> tuple[Tensor | None, Tensor | None]:
-    """The chain, up to its Scale, as x * gain + shift."""
-    gain, (shift, gamma, beta) = None, chain.learned
-    if chain.norm:
-        mean, variance = chain.norm.stored_statistics()
-        gain = (variance + chain.norm.eps).rsqrt()
-        shift = gain * (-mean if shift is None else shift - mean)
-    if gamma is not None:
-        gain = gamma if gain is None else gain * gamma
-        shift = None if shift is None else shift * gamma
-    if beta is not None:
-        shift = beta if shift is None else shift + beta
-    return gain, shift
 
 
 def _leading(values: Tensor, axes: int) -> Tensor:
