@@ -1,4 +1,4 @@
-"""draw a net as SVG, DOT or Mermaid"""
+"""draw a net as SVG, PNG, PDF, DOT or Mermaid"""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,23 +9,19 @@ from .subject import add_subject_flags, subject_from, warn
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_subject_flags(parser)
-    parser.add_argument("out", type=Path, metavar="OUT", help="an .svg, a .dot or an .mmd")
+    parser.add_argument("out", type=Path, metavar="OUT", help=".svg, .png, .pdf, .dot or .mmd")
     help = "top to bottom (the default), or left to right"
-    parser.add_argument("--rankdir", type=str.upper, choices=["TB", "LR"], help=help)
+    parser.add_argument("--rankdir", type=str.upper, choices=["TB", "LR"], default="TB", help=help)
 
 
 def run(args: Namespace) -> None:
-    from ..views.draw.languages import as_dot, as_mermaid
-    from ..views.draw.svg import as_svg
+    from ..views.draw.render import FORMATS
     from ..views.output import output_format
 
-    writers = {"svg": as_svg, "dot": as_dot, "gv": as_dot, "mmd": as_mermaid, "mermaid": as_mermaid}
-    write = writers[output_format(args.out, writers)]
-    output = Output(args.out, args.file)
+    format, output = output_format(args.out, FORMATS), Output(args.out, args.file)
 
-    from ..views.draw.drawing import diagram_of
+    from ..views.draw.drawing import draw_net
 
-    diagram, warnings = diagram_of(subject_from(args), dict(args.input_shape))
-    warn(warnings)
-    output.write([write(diagram, args.rankdir == "LR").encode()])
+    shapes = dict(args.input_shape)
+    output.write([draw_net(subject_from(args), format, args.rankdir, shapes, warn)])
     print(f"Wrote {args.out}")

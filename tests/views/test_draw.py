@@ -1,24 +1,23 @@
 import html
 import re
-import shutil
-import subprocess
-from itertools import combinations, pairwise
+from itertools import combinations
 from pathlib import Path
-from unittest.mock import patch
 from xml.etree import ElementTree
 
+import cv2
 import numpy as np
+import pygraphviz
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from caffe_compat import CaffeError
 from caffe_compat.proto.schema import LayerParameter
-from caffe_compat.views.draw import spacing
-from caffe_compat.views.draw.diagram import make_diagram
-from caffe_compat.views.draw.drawing import diagram_of
+from caffe_compat.views.draw import render as rendering
+from caffe_compat.views.draw.diagram import Box, Diagram, make_diagram
+from caffe_compat.views.draw.drawing import diagram_of, draw_net
 from caffe_compat.views.draw.languages import as_dot, as_mermaid
-from caffe_compat.views.draw.layout import lay_out
-from caffe_compat.views.draw.svg import as_svg
+from caffe_compat.views.draw.render import render
 from caffe_compat.views.subject import read_subject
 
 from ..nets import (
@@ -54,8 +53,7 @@ def drawn(net):
     Path("net.prototxt").write_text(net)
     diagram, warnings = diagram_of(read_subject("net.prototxt"))
     boxes = [
-        " | ".join(text for _, text in box.lines()).replace("\N{MULTIPLICATION SIGN}", "x")
-        for box in diagram.boxes
+        " | ".join(box.lines()).replace("\N{MULTIPLICATION SIGN}", "x") for box in diagram.boxes
     ]
     return boxes, diagram.edges, warnings
 
@@ -102,46 +100,74 @@ def test_formats_and_directions():
     for direction in "TB", "LR":
         run(f"draw net.prototxt a.svg --rankdir {direction}")
         root = ElementTree.parse("a.svg").getroot()
-        assert (int(root.get("width")) > int(root.get("height"))) == (direction == "LR")
+        width, height = (int(root.get(side).removesuffix("pt")) for side in ("width", "height"))
+        assert (width > height) == (direction == "LR")
+
+
+def test_pictures(capfd):
+    Path("net.prototxt").write_text(RESIDUAL)
+    for name in "a.png", "a.jpg":
+        run(f"draw net.prototxt {name}")
+        assert np.abs(cv2.imread(name).astype(int) - [0xFE, 0xEA, 0xDB]).max(2).min() < 3  # conv
+    assert draw_net(read_subject("net.prototxt"), "pdf").startswith(b"%PDF")
+    assert not capfd.readouterr().err
+
+
+def boxes_joined(count, edges):
+    return Diagram("", [Box("b", [LayerParameter(type="ReLU")])] * count, sorted(edges, key=max))
+
+
+def test_a_tangled_net_is_drawn_in_haste_or_refused(monkeypatch):
+    monkeypatch.setattr(rendering, "MAX_SECONDS", 30)
+    assert texts(render(boxes_joined(30, combinations(range(30), 2)), "svg")).count("ReLU") == 30
+    tangled = boxes_joined(60, combinations(range(60), 2))
+    with pytest.raises(CaffeError, match="may have 20,000 boxes, edges and bends"):
+        render(tangled, "svg")
+    assert render(tangled, "dot").count(b"->") == len(tangled.edges)
+    monkeypatch.setattr(rendering, "MAX_SECONDS", 0.001)
+    with pytest.raises(CaffeError, match="did not finish"):
+        render(boxes_joined(1, []), "svg")
 
 
 def test_refusals():
     Path("net.svg").write_text(RESIDUAL)
-    assert "must end in .svg, .dot" in refusal("draw net.svg net.png")
+    assert "must end in .svg, .pdf, .png" in refusal("draw net.svg net.doc")
     assert "is an input too" in refusal("draw net.svg ./net.svg")
     assert [path.read_text() for path in Path().iterdir()] == [RESIDUAL]
 
 
+def laid_out(diagram):
+    """Each box's corners, and points along each edge, with y downwards."""
+    graph = pygraphviz.AGraph().from_string(as_dot(diagram))
+    graph.layout("dot")
+    boxes, routes = [], []
+    for node in map(graph.get_node, (f"n{i}" for i in range(len(diagram.boxes)))):
+        centre = np.array(node.attr["pos"].split(","), float) * [1, -1]
+        half = np.array([node.attr["width"], node.attr["height"]], float) * 36
+        boxes.append((centre - half, centre + half))
+    t = np.linspace(0, 1, 9)[:, None]
+    bezier = np.hstack([(1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t**2 * (1 - t), t**3])
+    for a, b in diagram.edges:
+        points = graph.get_edge(f"n{a}", f"n{b}").attr["pos"].split()[1:]
+        points = np.array([point.split(",") for point in points], float) * [1, -1]
+        routes.append(np.vstack([bezier @ points[i : i + 4] for i in range(0, len(points) - 1, 3)]))
+    return boxes, routes
+
+
 @st.composite
-def graphs(draw):
-    sizes = draw(st.lists(st.tuples(st.integers(60, 200), st.integers(20, 80)), min_size=1, max_size=14))  # fmt: skip
-    pairs = list(combinations(range(len(sizes)), 2))
-    return sizes, draw(st.lists(st.sampled_from(pairs), unique=True, max_size=25)) if pairs else []
+def diagrams(draw):
+    pairs = list(combinations(range(count := draw(st.integers(2, 10))), 2))
+    return boxes_joined(count, draw(st.lists(st.sampled_from(pairs), unique=True, max_size=15)))
 
 
-@pytest.mark.parametrize("most", [spacing.MOST_TO_BALANCE, 0], ids=["balanced", "packed"])
-@given(graphs())
-def test_boxes_stay_apart_and_edges_go_down_round_them(most, graph):
-    sizes, edges = graph
-    with patch.object(spacing, "MOST_TO_BALANCE", most):
-        layout = lay_out(sizes, edges)
-    boxes = [
-        (x - w / 2, y - h / 2, x + w / 2, y + h / 2)
-        for (x, y), (w, h) in zip(layout.centres, sizes, strict=True)
-    ]
-
-    def overlap(a, b):
-        return all(a[i] + 0.01 < b[i + 2] and b[i] + 0.01 < a[i + 2] for i in (0, 1))
-
-    width, height = layout.size
-    assert all(min(box) > -0.01 and box[2] < width + 0.01 and box[3] < height + 0.01 for box in boxes)  # fmt: skip
-    assert not any(overlap(a, b) for a, b in combinations(boxes, 2))
-    for (source, target), route in zip(edges, layout.routes, strict=True):
-        for (x, y), box, side in (route[0], boxes[source], 3), (route[-1], boxes[target], 1):
-            assert box[0] < x < box[2] and y == pytest.approx(box[side])
-        for (x0, y0), (x1, y1) in pairwise(route):
-            assert y1 > y0 - 0.01
-            assert not any(overlap((min(x0, x1), y0, max(x0, x1), y1), box) for box in boxes)
+@given(diagrams())
+def test_boxes_stay_apart_and_edges_go_down_round_them(diagram):
+    boxes, routes = laid_out(diagram)
+    assert not any((a[0] < b[1]).all() and (b[0] < a[1]).all() for a, b in combinations(boxes, 2))
+    for (source, target), route in zip(diagram.edges, routes, strict=True):
+        assert boxes[source][1][1] < boxes[target][0][1]
+        for low, high in boxes:  # less their rounded corners
+            assert not ((route > low + 4) & (route < high - 4)).all(1).any()
 
 
 @pytest.mark.parametrize(
@@ -158,16 +184,16 @@ def test_well_known_nets_have_no_needless_crossings(path):
     diagram, _ = diagram_of(read_subject(path))
     # An Accuracy and a loss that read the same two bottoms cannot avoid one.
     has_accuracy = any(x.type == "Accuracy" for box in diagram.boxes for x in box.layers)
-    assert crossings(len(diagram.boxes), diagram.edges) == has_accuracy
+    assert crossings(diagram) == has_accuracy
 
 
 def test_crossings_are_undone_where_they_can_be():
-    assert crossings(6, [(0, 5), (1, 4), (2, 3), (0, 4)]) == 0
-    assert crossings(4, [(0, 2), (0, 3), (1, 2), (1, 3)]) == 1
+    assert crossings(boxes_joined(6, [(0, 5), (1, 4), (2, 3), (0, 4)])) == 0
+    assert crossings(boxes_joined(4, [(0, 2), (0, 3), (1, 2), (1, 3)])) == 1
 
 
-def crossings(count, edges):
-    routes = [np.transpose(route) for route in lay_out([(120, 50)] * count, edges).routes]
+def crossings(diagram):
+    routes = [np.transpose(route) for route in laid_out(diagram)[1]]
     found = 0
     for (xs, ys), (other_xs, other_ys) in combinations(routes, 2):
         levels = np.arange(max(ys[0], other_ys[0]), min(ys[-1], other_ys[-1]))
@@ -179,7 +205,7 @@ def crossings(count, edges):
 NAMES = [
     '"]; x -> y [label="',
     "</text><script>alert(1)</script>",
-    "=1+1",
+    '=1+1 &x; charset="z"',
     "a\\",
     r"\N \l &amp; &#60;",
     "`**b** _i_ $$x$$`",
@@ -201,22 +227,22 @@ EXPECTED = sorted([*SHOWN * 3, *["b"] * len(NAMES)])
 
 
 def test_names_stay_text_in_svg():
-    svg = as_svg(named())
-    assert sorted(texts(svg)[1:]) == EXPECTED
-    tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(svg).iter()}
-    assert tags == {"svg", "marker", "path", "rect", "g", "title", "text"}
+    svg = render(named(), "svg")
+    assert sorted(texts(svg)) == sorted([*EXPECTED, SHOWN[0]])
+    elements = list(ElementTree.fromstring(svg).iter())
+    tags = {element.tag.removeprefix(SVG) for element in elements}
+    assert tags == {"svg", "g", "a", "path", "polygon", "ellipse", "title", "text"}
+    links = [element.attrib for element in elements if element.tag == f"{SVG}a"]
+    title = "{http://www.w3.org/1999/xlink}title"
+    assert all(list(link) == [title] for link in links)
+    tooltips = sorted(link[title].replace("\xa0", " ") for link in links)
+    assert tooltips == sorted(box.tooltip()[0] for box in named().boxes)
 
 
 def test_names_stay_text_in_dot():
     labels = re.findall(r'^  n\d+ \[label="((?:[^"\\]|\\.)*)", color', as_dot(named()), re.M)
     lines = (re.sub(r"\\(.)", lambda m: m[1].replace("n", "\n"), label) for label in labels)
     assert sorted(html.unescape("\n".join(lines)).split("\n")) == EXPECTED
-
-
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
-def test_graphviz_shows_the_names_as_written():
-    svg = subprocess.check_output(["dot", "-Tsvg"], input=as_dot(named()).encode())
-    assert sorted(texts(svg)) == sorted([*EXPECTED, SHOWN[0]])
 
 
 def test_names_stay_text_in_mermaid():

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from textwrap import wrap
 
-from ...errors import printable
 from ...proto.schema import Message, enum_name, is_repeated
 from ..text import dimensions, shortened
 
 Shapes = Sequence[Sequence[int] | None]
 
-NAME_LENGTH, LINE_LENGTH = 60, 36
+NAME_LENGTH, LINE_LENGTH, TOOLTIP_LENGTH = 60, 36, 400  # in characters
 # Fill and outline. A box takes the first family whose pattern is in its type.
 FAMILIES = {
     "data": ("Data$|^Input$", "#dcf3df", "#4c9a5b"),
@@ -26,7 +25,7 @@ FAMILIES = {
 
 @dataclass
 class Box:
-    """A layer with those that then work on its top in place, or one blob of a layer's several."""
+    """A layer and the in-place layers that follow it, or one top of a layer that has several."""
 
     name: str
     layers: list[Message]  # none for a blob
@@ -37,22 +36,21 @@ class Box:
         kind = self.layers[0].type if self.layers else ""
         return next(name for name, (pattern, *_) in FAMILIES.items() if re.search(pattern, kind))
 
-    def lines(self) -> list[tuple[str, str]]:
-        """Each line of its text, after the role of that line."""
-        lines = [("name", shortened(self.name, NAME_LENGTH))]
+    def lines(self) -> list[str]:
+        lines = [shortened(self.name, NAME_LENGTH)]
         if self.layers:
             first, *folded = self.layers
-            lines.append(("type", shortened(_described(first), NAME_LENGTH)))
+            lines.append(shortened(_described(first), NAME_LENGTH))
             kinds = ", ".join(shortened(layer.type, LINE_LENGTH) for layer in folded)
-            lines += [("folded", line) for line in wrap(kinds and f"+ {kinds}", LINE_LENGTH)]
-        return lines + [("shape", self.shape)] * bool(self.shape)
+            lines += wrap(kinds and f"+ {kinds}", LINE_LENGTH)
+        return lines + [self.shape] * bool(self.shape)
 
-    def tooltip(self) -> str:
+    def tooltip(self) -> list[str]:
         lines = [
             f"{x.name} ({_described(x)}): {', '.join(x.bottom)} → {', '.join(x.top)}"
             for x in self.layers
         ]
-        return "\n".join(map(printable, lines or [self.name]))
+        return [shortened(line, TOOLTIP_LENGTH) for line in lines or [self.name]]
 
 
 @dataclass
@@ -69,9 +67,9 @@ class Diagram:
 
 def make_diagram(name: str, layers: Sequence[Message], shapes: Sequence[Shapes]) -> Diagram:
     """`shapes` has those of each layer's tops, or None where they are not known."""
-    diagram = Diagram(printable(name))
-    makers: dict[str, int] = {}  # of each blob
-    foldable: set[int] = set()  # the boxes of layers that have one top, as yet unread
+    diagram = Diagram(shortened(name, NAME_LENGTH))
+    makers: dict[str, int] = {}  # the box that last wrote each blob
+    foldable: set[int] = set()  # boxes that an in-place layer may join: one top, not yet read
     for layer, top_shapes in zip(layers, shapes, strict=True):
         for bottom in layer.bottom:
             if bottom not in makers:
@@ -105,7 +103,7 @@ def _described(layer: Message) -> str:
 
 
 def _options(layer: Message) -> Iterator[str]:
-    """The few that a reader of a drawing looks for."""
+    """The few options that a reader of a drawing looks for."""
     if layer.HasField("convolution_param"):
         options = layer.convolution_param
         yield from _window(options)

@@ -5,31 +5,38 @@ import re
 from .diagram import FAMILIES, Diagram
 
 
-def as_dot(diagram: Diagram, sideways: bool = False) -> str:
+def as_dot(diagram: Diagram, rankdir: str = "TB") -> str:
     lines = [
         "digraph net {",
-        f"  graph [rankdir={'LR' if sideways else 'TB'}, ranksep=0.3, labelloc=t, "
-        f'fontname=Helvetica, label="{_for_dot(diagram.name)}"]',
+        f"  graph [rankdir={rankdir}, ranksep=0.3, pad=0.2, labelloc=t, fontname=Helvetica, "
+        f"label={_quoted(_for_dot(diagram.name))}]",
         '  node [shape=box, style="rounded,filled", fontname=Helvetica, fontsize=11]',
+        '  edge [color="#6b7480", arrowsize=0.7]',
     ]
     for number, box in enumerate(diagram.boxes):
-        label = r"\n".join(_for_dot(text) for _, text in box.lines())
+        label = _quoted(*map(_for_dot, box.lines()))
+        # Graphviz expands a tooltip twice.
+        tooltip = _quoted(*(_for_dot(_for_dot(line)) for line in box.tooltip()))
         _, fill, stroke = FAMILIES[box.family]
         look = f'fillcolor="{fill}"' if box.layers else "fillcolor=white, shape=ellipse"
-        lines.append(f'  n{number} [label="{label}", color="{stroke}", {look}]')
+        lines.append(f'  n{number} [label={label}, color="{stroke}", {look}, tooltip={tooltip}]')
     lines += [f"  n{source} -> n{target}" for source, target in diagram.edges]
     return "\n".join([*lines, "}", ""])
 
 
 def _for_dot(text: str) -> str:
     """Graphviz expands both backslashes and HTML's entities in a label."""
-    return text.replace("\\", r"\\").replace('"', r"\"").replace("&", "&amp;")
+    return text.replace("\\", r"\\").replace("&", "&amp;")
 
 
-def as_mermaid(diagram: Diagram, sideways: bool = False) -> str:
-    lines = [f"flowchart {'LR' if sideways else 'TB'}"]
+def _quoted(*lines: str) -> str:
+    return '"' + r"\n".join(lines).replace('"', r"\"") + '"'
+
+
+def as_mermaid(diagram: Diagram, rankdir: str = "TB") -> str:
+    lines = [f"flowchart {rankdir}"]
     for number, box in enumerate(diagram.boxes):
-        label = "<br>".join(_for_mermaid(text) for _, text in box.lines()) or " "
+        label = "<br>".join(map(_for_mermaid, box.lines())) or " "
         node = f'("{label}")' if box.layers else f'(["{label}"])'
         lines.append(f"  n{number}{node}:::{box.family}")
     lines += [f"  n{source} --> n{target}" for source, target in diagram.edges]
@@ -40,11 +47,11 @@ def as_mermaid(diagram: Diagram, sideways: bool = False) -> str:
 
 
 def _for_mermaid(text: str) -> str:
-    """A label is read as Markdown and HTML, so punctuation goes by its number.
+    """Mermaid reads a label as Markdown and HTML, so punctuation is written as `#code;`.
 
-    That which means nothing within a word, as in conv1_1/3x3, stays as it is.
+    Marks that are harmless within a word, as in conv1_1/3x3, stay as they are.
     """
-    # It looks for $$maths$$, fa:icons and \n even after decoding, so an unseen joiner parts them.
+    # Mermaid finds $$maths$$, fa:icons and \n even in codes. An invisible joiner breaks them up.
     text = re.sub(r"[$:\\]", "\\g<0>\N{WORD JOINER}", text)
     risky = r"[!-+:-@[-^`{-~\N{WORD JOINER}]|(?<![^\W_])[-_.]|[-_.](?![^\W_])|(?<=direction) "
     return re.sub(risky, lambda match: f"#{ord(match[0])};", text)
