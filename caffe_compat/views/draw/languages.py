@@ -15,8 +15,8 @@ def as_dot(diagram: Diagram, rankdir: str = "TB") -> str:
     ]
     for number, box in enumerate(diagram.boxes):
         label = _quoted(*map(_for_dot, box.lines()))
-        # Graphviz expands a tooltip twice.
-        tooltip = _quoted(*(_for_dot(_for_dot(line)) for line in box.tooltip()))
+        # Graphviz expands the backslashes of a tooltip twice.
+        tooltip = _quoted(*(_for_dot(line.replace("\\", r"\\")) for line in box.tooltip()))
         _, fill, stroke = FAMILIES[box.family]
         look = f'fillcolor="{fill}"' if box.layers else "fillcolor=white, shape=ellipse"
         lines.append(f'  n{number} [label={label}, color="{stroke}", {look}, tooltip={tooltip}]')
