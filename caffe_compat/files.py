@@ -9,7 +9,6 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from .errors import CaffeError, printable, quotable
@@ -98,11 +97,13 @@ def set_aside(*paths: StrPath, into: Path | None = None) -> dict[Path, Path]:
 def _fresh_folder(parent: Path) -> Path:
     parent.mkdir(exist_ok=True)
     taken = [int(each.name) for each in parent.iterdir() if each.name.isdecimal()]
-    for number in count(max(taken, default=0) + 1):
-        with suppress(FileExistsError):  # another process was quicker
+    number = max(taken, default=0) + 1
+    while True:
+        try:
             (parent / str(number)).mkdir()
-            break
-    return parent / str(number)
+            return parent / str(number)
+        except FileExistsError:  # another process was quicker
+            number += 1
 
 
 def check_writable(path: Path) -> None:

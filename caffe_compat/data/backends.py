@@ -1,7 +1,7 @@
 """Reading LMDB and LevelDB databases of Datum records."""
 
 import weakref
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,8 +17,7 @@ import numpy as np
 
 from ..errors import CaffeError, import_extra
 from ..files import Chunk
-from ..proto.binary import check_start
-from .damage import Damage, LmdbIndex, check_leveldb_logs
+from .damage import LmdbIndex, check_leveldb_logs, reporting_damage
 from .datum import Colour, RawLayout, decode_datum
 from .records import Record, Records
 
@@ -34,7 +33,7 @@ def _close(handle: Any) -> None:
         handle.close()
 
 
-class Database(Records):
+class Database(Records, ABC):
     """A database open for reading, in key order. Get one from `open_database`."""
 
     backend: str
@@ -58,14 +57,14 @@ class Database(Records):
                 reference, handle = _open[identity]
                 if database := reference():
                     return database
-                _close(handle)  # in case the thread that dropped it has yet to
+                _close(handle)  # its finalizer may not have run yet
             database = cls(path)
             weakref.finalize(database, _close, database.handle)
             _open[identity] = weakref.ref(database), database.handle
         return database
 
     def _visit(self) -> AbstractContextManager[None]:
-        """All reading is done inside this. No value may be touched after it."""
+        """The context for reading. Values point into the database, and are void after it."""
         return nullcontext()
 
     @abstractmethod
@@ -74,7 +73,7 @@ class Database(Records):
 
     @abstractmethod
     def _keys(self) -> Iterator[bytes]:
-        """Each one once. Damage raises, and never hides a record."""
+        """Every key once, in order. Damage raises an error, and never hides a record."""
 
     def _scan(self) -> Iterator[bytes]:
         key = None
@@ -97,7 +96,7 @@ class Database(Records):
         return (keys[i] for i in indices)
 
     def records(self) -> Iterator[Record]:
-        """Each one once."""
+        """Every record once, in order."""
         keys = self._scan()
         while run := list(islice(keys, _KEYS_AT_ONCE)):
             yield from self.fetch(run)
@@ -139,14 +138,8 @@ class Database(Records):
             raise self.error(key, f"the database is damaged here ({error})") from None
         return value
 
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except (self.fault, Damage) as error:
-            check_start(self.path / self.marker)
-            damaged = f"not a readable {self.backend}: is it damaged or cut short? ({error})"
-            raise CaffeError(f"{self.path}: {damaged}") from None
+    def _reporting(self) -> AbstractContextManager[None]:
+        return reporting_damage(self.path / self.marker, self.backend, self.fault)
 
 
 class Lmdb(Database):
@@ -168,7 +161,7 @@ class Lmdb(Database):
     @contextmanager
     def _visit(self) -> Iterator[None]:
         with self._mapping, self._reporting():
-            self._index.check_length()  # a copy may have been started over it
+            self._index.check_length()  # the file may have been overwritten since it was opened
             yield
             # Mapping the file anew lets go of the pages read, which would add up to all of it.
             self.handle.set_mapsize(self.stored_bytes)

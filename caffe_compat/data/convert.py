@@ -30,10 +30,8 @@ def image_records(images: ImageList, encoding: str | None, check_size: bool) -> 
             if encoding is None:
                 return encode_datum(image, label), image.shape
             own = Path(entry[0].decode(errors="replace")).suffix[1:].lower()
-            as_is = not all(images.new_size) and (encoding or own) in (
-                own,
-                own.replace("jpeg", "jpg"),
-            )
+            same_format = (encoding or own) in (own, own.replace("jpeg", "jpg"))
+            as_is = same_format and not all(images.new_size)
             data = images.read(entry) if as_is else encode_image(image, encoding or own)
             return Datum(data=data, label=label, encoded=True).SerializeToString(), image.shape
         except ValueError as cause:
@@ -41,23 +39,19 @@ def image_records(images: ImageList, encoding: str | None, check_size: bool) -> 
 
     written, first = 0, None
     with ThreadPoolExecutor() as pool:
-        for start in range(0, images.size, _AT_ONCE):
-            entries = images.entries[start : start + _AT_ONCE]
-            for i, ((name, _), result) in enumerate(
-                zip(entries, pool.map(convert, entries), strict=True), start
-            ):
-                where = f"{images.path}: {name.decode(errors='replace')}"
-                if isinstance(result, ValueError):
-                    log.warning(f"{where}: left out: {result}")
-                    continue
-                value, shape = result
-                first = first or shape
-                if check_size and shape != first:
-                    raise CaffeError(
-                        f"{where} is {describe(shape)}, and the first {describe(first)}"
-                    )
-                written += 1
-                yield b"%08d_%s" % (i, name), value
+        parts = (images.entries[i : i + _AT_ONCE] for i in range(0, images.size, _AT_ONCE))
+        results = (result for part in parts for result in pool.map(convert, part))
+        for i, ((name, _), result) in enumerate(zip(images.entries, results, strict=True)):
+            where = f"{images.path}: {name.decode(errors='replace')}"
+            if isinstance(result, ValueError):
+                log.warning(f"{where}: left out: {result}")
+                continue
+            value, shape = result
+            first = first or shape
+            if check_size and shape != first:
+                raise CaffeError(f"{where} is {describe(shape)}, and the first {describe(first)}")
+            written += 1
+            yield b"%08d_%s" % (i, name), value
     if not written:
         raise CaffeError(f"{images.path}: none of its images could be read")
     log.info(f"Processed {written} files.")
@@ -70,9 +64,8 @@ def mean_image(database: Database) -> np.ndarray:
             image, _ = database.decode(record, "as stored")
             total = np.zeros(image.shape) if total is None else total
             if image.shape != total.shape:
-                raise ValueError(
-                    f"it is {describe(image.shape)}, and the first {describe(total.shape)}"
-                )
+                shapes = f"{describe(image.shape)}, and the first {describe(total.shape)}"
+                raise ValueError(f"it is {shapes}")
         except ValueError as cause:
             raise database.error(record[0], str(cause)) from None
         total += image

@@ -1,13 +1,14 @@
-"""Finding the damage that the databases' libraries would die on, or pass over in silence.
-
-Exported scripts get a copy of this.
-"""
+"""Finding the damage that the databases' libraries would die on, or pass over in silence."""
 
 import os
 import struct
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
+
+from ..errors import CaffeError
+from ..proto.binary import check_start
 
 _LMDB_MAGIC = 0xBEEFC0DE
 # Of a meta page, after its header: the magic, the page size, and of the tree of records its flags,
@@ -19,6 +20,17 @@ _LMDB_NODE = struct.Struct("=IHH")
 
 class Damage(Exception):
     pass
+
+
+@contextmanager
+def reporting_damage(file: Path, backend: str, fault: type[Exception]) -> Iterator[None]:
+    """`file` is one that every such database has, and `fault` is what its library raises."""
+    try:
+        yield
+    except (fault, Damage) as error:
+        check_start(file)
+        damaged = f"not a readable {backend}: is it damaged or cut short? ({error})"
+        raise CaffeError(f"{file.parent}: {damaged}") from None
 
 
 class LmdbIndex:
@@ -59,7 +71,7 @@ class LmdbIndex:
             yield from keys
 
     def _read_metas(self) -> None:
-        """There are two, which commits write in turn."""
+        """Read the file's two header pages, which commits write in turn."""
         is_old = self._read(16, 4) == struct.pack("=I", _LMDB_MAGIC)
         # A page's header, where its offsets count from, a link to a value, and odd keys' padding.
         self._layout = header, *_ = (16, 0, 8, 0) if is_old else (24, 24, 24, 1)
@@ -86,7 +98,7 @@ class LmdbIndex:
     def _leaves(
         self, number: int, depth: int, low: bytes, high: bytes | None, only_last: bool = False
     ) -> Iterator[tuple[list[bytes], list[int], bool]]:
-        """Below a page whose keys are from `low` up to `high`: `_nodes`, and if it is the last."""
+        """Each leaf's keys, pages, and whether it is the last. Keys must lie in [low, high)."""
         try:
             keys, pages = self._nodes(number, is_leaf=depth == 1)
         except struct.error:

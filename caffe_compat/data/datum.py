@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -26,9 +26,13 @@ def encode_datum(image: np.ndarray, label: int) -> bytes:
 def decode_datum(value: bytes, colour: Colour) -> tuple[np.ndarray, int]:
     """Channels x height x width (uint8 or float32) and the label. Raises ValueError."""
     try:
-        datum = Datum.FromString(value)
+        return unpack_datum(Datum.FromString(value), colour)
     except DecodeError:
         raise ValueError("it is not a Datum") from None
+
+
+def unpack_datum(datum: Any, colour: Colour) -> tuple[np.ndarray, int]:
+    """The image and label of anything that has a Datum's fields. Raises ValueError."""
     if datum.encoded:
         return decode_image(datum.data, colour), datum.label
     data, shape = datum.data, (datum.channels, datum.height, datum.width)
@@ -53,7 +57,7 @@ class RawLayout:
     ) -> np.ndarray | None:
         """Fill each of `out` from a record, from a row and column on, and return the labels.
 
-        Returns None unless all are laid out so; `decode_datum` then reads them or says why not.
+        Returns None if any has another shape or form, which is for `decode_datum` to read.
         """
         header, start, end, labels = self._header, len(self._header), self._end, []
         offsets = (start + corners @ self._strides[1:]).tolist()
@@ -67,7 +71,7 @@ class RawLayout:
 
 @lru_cache(1 << 15)
 def _label(tail: bytes) -> int | None:
-    """The label in what follows a record's pixels, or None if that says more."""
+    """The label in what follows a record's pixels, or None if other fields are there."""
     try:
         datum = Datum.FromString(tail)
     except DecodeError:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..rng.stream import RandomStream
+from ..rng.stream import Twister
 from .reader import Reader, decoders, staged
 from .records import Key, Records, ahead
 from .transform import Batch, Transform
@@ -24,10 +24,27 @@ _BYTES_AT_ONCE = 1 << 24
 class Position:
     """All that decides a data layer's further batches."""
 
-    seed: int = 0
+    seed: int = 0  # of the crops and mirrors
     records_read: int = 0
     order_seed: int = 0
     skipped: int = 0  # records passed over at the start
+
+    def stream(self, words_per_record: int) -> Twister:
+        """The random words from here on."""
+        stream = Twister(self.seed)
+        stream.skip(self.records_read * words_per_record)
+        return stream
+
+
+def record_order(size: int, shuffled: bool, seed: int, first: int) -> Iterator[int]:
+    """The numbers of the records, from the `first` read on. Each epoch shuffles the last order."""
+    stream, order = Twister(seed), list(range(size))
+    epochs, first = divmod(first, size)
+    for epoch in count(0 if shuffled else epochs):
+        if shuffled:
+            stream.shuffle(order)
+        if epoch >= epochs:
+            yield from order[first if epoch == epochs else 0 :]
 
 
 class Feed:
@@ -54,28 +71,18 @@ class Feed:
     def batches(
         self, start: Position, device: torch.device, resident: bool, rank: int = 0, ranks: int = 1
     ) -> Iterator[Batch]:
-        stream, first = RandomStream(start.seed), start.skipped + rank + start.records_read * ranks
-        stream.skip(start.records_read * self.transform.words_per_image)
+        stream = start.stream(self.transform.words_per_image)
+        first = start.skipped + rank + start.records_read * ranks
         if whole := resident and self._load(device):
-            order = self._order(start.order_seed, first)
+            order = record_order(self.source.size, self.shuffled, start.order_seed, first)
             return self._resident(whole, islice(order, 0, None, ranks), stream)
         keys = self._keys(start.order_seed, first)
         return self._streamed(islice(keys, 0, None, ranks), stream, device)
 
     def _keys(self, seed: int, first: int) -> Iterator[Key]:
         if self.shuffled:
-            return self.source.pick(self._order(seed, first))
+            return self.source.pick(record_order(self.source.size, True, seed, first))
         return self.source.keys(first)
-
-    def _order(self, seed: int, first: int) -> Iterator[int]:
-        """The records' numbers from the `first` read on. An epoch shuffles the order before it."""
-        stream, (epochs, first) = RandomStream(seed), divmod(first, self.source.size)
-        order = list(range(self.source.size))
-        for epoch in count(0 if self.shuffled else epochs):
-            if self.shuffled:
-                stream.shuffle(order)
-            if epoch >= epochs:
-                yield from order[first if epoch == epochs else 0 :]
 
     def _load(self, device: torch.device) -> Batch | None:
         """All the records, or None if they turn out not to be alike."""
@@ -96,9 +103,7 @@ class Feed:
         plan = torch.zeros(self.batch_size, 4, dtype=torch.int32, device=device)
         return Batch(images, labels, plan, cropped=False)
 
-    def _resident(
-        self, whole: Batch, order: Iterator[int], stream: RandomStream
-    ) -> Iterator[Batch]:
+    def _resident(self, whole: Batch, order: Iterator[int], stream: Twister) -> Iterator[Batch]:
         planned = max(1, _RECORDS_AT_ONCE // self.batch_size) * self.batch_size
         device, size = whole.plan.device, np.array(self._reader.record_shape[1:])
         while True:
@@ -109,7 +114,7 @@ class Feed:
                 yield whole
 
     def _streamed(
-        self, keys: Iterator[Key], stream: RandomStream, device: torch.device
+        self, keys: Iterator[Key], stream: Twister, device: torch.device
     ) -> Iterator[Batch]:
         # One reader keeps records and random draws in order; it shares out the decoding.
         pool, batch = decoders(), None

@@ -42,45 +42,55 @@ class Hdf5Rows:
                 self._next_file()
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
+    def skip(self, count: int) -> None:
+        """Pass over rows as `take` would, without reading the files on the way."""
+        while count >= (left := len(self.rows) - self.row):
+            count -= left
+            self._next_file(read=False)
+        self.row += count
+        self.restore(*self.state())
+
     def state(self) -> list[list[int]]:
         return [[self.file, self.row], self.files, self.rows if self.random else []]
 
     def restore(self, place: list[int], files: list[int], rows: list[int]) -> None:
-        """Does nothing if the list is no longer of that length."""
+        """Go back to a `state`, unless the list has since gained or lost files."""
         if len(files) == len(self.files):
             self.files, self.file = files, place[0]
             self._load(shuffled=False)
             self.rows = rows if len(rows) == len(self.rows) else self.rows
             self.row = place[1] % len(self.rows)
 
-    def _next_file(self) -> None:
+    def _next_file(self, read: bool = True) -> None:
         if len(self.files) > 1:
             self.file = (self.file + 1) % len(self.files)
             if self.random and not self.file:
                 self.random.shuffle(self.files)
-            self._load()
+            self._load(read=read)
         self.row = 0
         if self.random:
             self.random.shuffle(self.rows)
 
-    def _load(self, shuffled: bool = True) -> None:
+    def _load(self, shuffled: bool = True, read: bool = True) -> None:
         path = self.paths[self.files[self.file]]
         with open_hdf5(path) as file:
             for name in self.names:
                 if not getattr(file.get(name), "shape", None):
                     raise CaffeError(f'{path}: it has no array "{name}", only {", ".join(file)}')
-            self.arrays = [_floats(file[name], name, path) for name in self.names]
-        lengths, shapes = {len(a) for a in self.arrays}, [a.shape[1:] for a in self.arrays]
+            arrays = [file[name] for name in self.names]
+            lengths, shapes = {len(a) for a in arrays}, [a.shape[1:] for a in arrays]
+            if read:
+                self.arrays = [_read_floats(file[name], name, path) for name in self.names]
         if len(lengths) > 1 or 0 in lengths:
             raise CaffeError(f"{path}: {' and '.join(self.names)} must have equally many rows")
         if self.shapes and shapes != self.shapes:
             raise CaffeError(f"{path}: its rows differ in shape from those of the other files")
-        self.shapes, self.rows = shapes, list(range(len(self.arrays[0])))
+        self.shapes, self.rows = shapes, list(range(max(lengths)))
         if self.random and shuffled:
             self.random.shuffle(self.rows)
 
 
-def _floats(array: Any, name: str, path: Path) -> np.ndarray:
+def _read_floats(array: Any, name: str, path: Path) -> np.ndarray:
     try:
         return np.asarray(array, np.float32)
     except MemoryError:
@@ -89,6 +99,6 @@ def _floats(array: Any, name: str, path: Path) -> np.ndarray:
 
 
 def _paths_in(line: str, listing: Path) -> list[str]:
-    # Caffe splits at any white space, but that is surely unmeant unless the first word is a file.
+    # Caffe splits at any white space. If the first word is no file, the line is one path.
     words = line.split()
     return words if Path(listed_path(words[0], listing)).is_file() else [line]

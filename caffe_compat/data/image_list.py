@@ -2,9 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
 from io import FileIO
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +12,7 @@ from ..files import read_lines
 from .datum import Colour, decode_image, resize_image
 from .records import Record, Records
 
-_LABEL = re.compile(r"([-+]?[0-9]{1,9})(\.0*)?")
+_LISTED_LABEL = re.compile(r"([-+]?[0-9]{1,9})(\.0*)?")
 
 
 class ImageList(Records):
@@ -23,28 +21,14 @@ class ImageList(Records):
     def __init__(self, path: Path, root: str, colour: bool, height: int, width: int) -> None:
         self.path, self.root, self.new_size = path, root, (height, width)
         self.colour: Colour = "colour" if colour else "grey"
-        self.entries: list[Record] = []
+        self.entries = []
         for number, line in read_lines(path):
             *name, last = line.rsplit(maxsplit=1)
-            if not name or not (label := _LABEL.fullmatch(last)):
-                raise CaffeError(f"{path}:{number}: {_slip(line)}")
+            if not name or not (label := _LISTED_LABEL.fullmatch(last)):
+                raise CaffeError(f"{path}:{number}: {_list_fault(line)}")
             self.entries.append((os.fsencode(name[0].replace("\\", "/")), label[1].encode()))
         if not self.entries:
             raise CaffeError(f"{path}: it lists no images")
-
-    @property
-    def size(self) -> int:
-        return len(self.entries)
-
-    def keys(self, start: int = 0) -> Iterator[Record]:
-        return self.pick(i % self.size for i in count(start))
-
-    def pick(self, indices: Iterable[int]) -> Iterator[Record]:
-        return (self.entries[i] for i in indices)
-
-    def fetch(self, keys: Sequence[Record]) -> list[Record]:
-        """Files are read by `decode`, which runs in parallel."""
-        return list(keys)
 
     def read(self, record: Record) -> bytes:
         return read_listed(self.root + os.fsdecode(record[0]), self.path)
@@ -54,7 +38,7 @@ class ImageList(Records):
         return resize_image(image, *self.new_size) if all(self.new_size) else image, int(record[1])
 
 
-def _slip(line: str) -> str:
+def _list_fault(line: str) -> str:
     expected = "expected an image's path, then its label"
     if re.search(r"[,;]\s*\d+$", line):
         return f"{expected}, with a space between them instead of a comma or semicolon"

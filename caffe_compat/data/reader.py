@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -14,16 +15,17 @@ from ..proto.schema import Datum
 from .backends import Database
 from .datum import RawLayout
 from .records import Key, Record, Records
-from .transform import COLUMN, ROW, Transform
+from .transform import PLAN_CORNER, Transform
 
 _DECODERS = min(os.cpu_count() or 1, 32)
 
 
 class Reader:
-    """It expects records like the one under the key `first`, but takes any."""
+    """Reads records of any shape and form, but fastest those like the one under `first`."""
 
     def __init__(self, source: Records, transform: Transform, first: Key) -> None:
         self.source, self.transform = source, transform
+        self._decode = partial(decode_record, source, transform)
         (record,) = source.fetch([first])
         image, _ = self._decode(record)
         self.record_shape, self.dtype, self.record_bytes = image.shape, image.dtype, image.nbytes
@@ -59,7 +61,7 @@ class Reader:
         """With one copy, from the database's own memory to where the device will read it."""
         plan = self.transform.plan(words, np.arange(len(keys)), np.array(self.record_shape[1:]))
         images = _staging((len(keys), *self.output_shape), torch.uint8, device)
-        labels = self._copy_raw(keys, plan[:, [ROW, COLUMN]], images.numpy(), pool)
+        labels = self._copy_raw(keys, plan[:, PLAN_CORNER], images.numpy(), pool)
         return None if labels is None else (images, labels, plan)
 
     def _copy_raw(
@@ -74,15 +76,7 @@ class Reader:
     ) -> tuple[Tensor, np.ndarray, np.ndarray]:
         records = self.source.fetch(keys)
         images, labels = self._decode_all(records, pool)
-        sizes = np.array([image.shape[1:] for image in images])
-        plan = self.transform.plan(words, np.arange(len(images)), sizes)
-        if crop := self.transform.crop:
-            corners = zip(images, plan[:, ROW].tolist(), plan[:, COLUMN].tolist(), strict=True)
-            images = [image[:, y : y + crop, x : x + crop] for image, y, x in corners]
-        for (name, _), image in zip(records, images, strict=True):
-            if image.shape != images[0].shape:
-                shapes = f"{describe(image.shape)}, in a batch of {describe(images[0].shape)}"
-                raise self.source.error(name, f"it is {shapes}")
+        images, plan = crop_images(self.source, self.transform, records, images, words)
         dtype = torch.uint8 if all(x.dtype == np.uint8 for x in images) else torch.float32
         stacked = _staging((len(images), *images[0].shape), dtype, device)
         np.stack(images, out=stacked.numpy())
@@ -97,13 +91,35 @@ class Reader:
         decoded: list[tuple[np.ndarray, int]] = list(chain.from_iterable(pool.map(list, parts)))
         return [image for image, _ in decoded], np.array([n for _, n in decoded], np.float32)
 
-    def _decode(self, record: Record) -> tuple[np.ndarray, int]:
-        try:
-            image, label = self.source.decode(record, self.transform.colour)
-            self.transform.output_shape(image.shape)
-        except ValueError as cause:
-            raise self.source.error(record[0], str(cause)) from None
-        return image, label
+
+def decode_record(source: Records, transform: Transform, record: Record) -> tuple[np.ndarray, int]:
+    """Its image and label. It is an error if the transform does not fit the image."""
+    try:
+        image, label = source.decode(record, transform.colour)
+        transform.output_shape(image.shape)
+    except ValueError as cause:
+        raise source.error(record[0], str(cause)) from None
+    return image, label
+
+
+def crop_images(
+    source: Records,
+    transform: Transform,
+    records: Sequence[Record],
+    images: list[np.ndarray],
+    words: np.ndarray,
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """The images of these records, cropped as the random words say, and the batch's plan."""
+    sizes = np.array([image.shape[1:] for image in images])
+    plan = transform.plan(words, np.arange(len(images)), sizes)
+    if crop := transform.crop:
+        corners = zip(images, plan[:, PLAN_CORNER].tolist(), strict=True)
+        images = [image[:, y : y + crop, x : x + crop] for image, (y, x) in corners]
+    for (name, _), image in zip(records, images, strict=True):
+        if image.shape != images[0].shape:
+            shapes = f"{describe(image.shape)}, in a batch of {describe(images[0].shape)}"
+            raise source.error(name, f"it is {shapes}")
+    return images, plan
 
 
 def decoders() -> ThreadPoolExecutor:

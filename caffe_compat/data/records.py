@@ -1,9 +1,9 @@
 """What a feed reads from, and reading it ahead of need."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,29 +18,31 @@ Record = tuple[bytes, bytes]  # a name for errors to use, and a value
 Key = Any  # whatever a source finds a record by
 
 
-class Records(ABC):
-    """Numbered, labelled images."""
+class Records:
+    """Numbered, labelled images. A subclass lists its `entries`, or overrides what reads them."""
 
     path: Path
-    stored_bytes = 0  # at least; cheap to know, where `size` may not be
+    entries: list[Record]
+    stored_bytes = 0  # a lower bound that is cheap to know, as `size` may not be
 
     @property
-    @abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        return len(self.entries)
 
-    @abstractmethod
     def keys(self, start: int = 0) -> Iterator[Key]:
         """In order from record `start`, wrapping round for ever."""
+        return self.pick(i % self.size for i in count(start))
 
-    @abstractmethod
-    def pick(self, indices: Iterable[int]) -> Iterator[Key]: ...
+    def pick(self, indices: Iterable[int]) -> Iterator[Key]:
+        return (self.entries[i] for i in indices)
 
-    @abstractmethod
-    def fetch(self, keys: Sequence[Key]) -> list[Record]: ...
+    def fetch(self, keys: Sequence[Key]) -> list[Record]:
+        """The reading that must be done in order. `decode` may then run on many threads."""
+        return list(keys)
 
-    @abstractmethod
     def decode(self, record: Record, colour: Colour) -> tuple[np.ndarray, int]:
         """Channels x height x width, and the label. Raises ValueError."""
+        raise NotImplementedError
 
     def error(self, name: bytes, cause: str) -> CaffeError:
         shown = printable(name.decode(errors="backslashreplace"))

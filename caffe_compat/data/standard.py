@@ -33,26 +33,14 @@ def _idx_files(site: str, *checksums: str) -> tuple[Download, ...]:
     return tuple(Download(site + name, md5) for name, md5 in zip(names, checksums, strict=True))
 
 
-_TORONTO = "https://www.cs.toronto.edu/~kriz/"
-_CIFAR10 = (Download(_TORONTO + "cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530"),)
-
-
-def _read_held_out(folder: Path) -> Splits:
-    """CIFAR-10 without its test set: the last 5,000 training images take that one's place."""
-    images, labels = read_cifar(folder, classes=10)["train"]
-    return {"train": (images[:-5000], labels[:-5000]), "test": (images[-5000:], labels[-5000:])}
+def _cifar(classes: int, md5: str) -> DataSet:
+    archive = Download(f"https://www.cs.toronto.edu/~kriz/cifar-{classes}-binary.tar.gz", md5)
+    return DataSet(partial(read_cifar, classes=classes), key_digits=5, downloads=(archive,))
 
 
 DATA_SETS = {
-    "cifar10": DataSet(partial(read_cifar, classes=10), key_digits=5, downloads=_CIFAR10),
-    "cifar10-held-out": DataSet(_read_held_out, key_digits=5, downloads=_CIFAR10),
-    "cifar100": DataSet(
-        partial(read_cifar, classes=100),
-        key_digits=5,
-        downloads=(
-            Download(_TORONTO + "cifar-100-binary.tar.gz", "03b5dce01913d631647c71ecec9e9cb8"),
-        ),
-    ),
+    "cifar10": _cifar(10, "c32a1d4ab5d03f1284b67883e8d87530"),
+    "cifar100": _cifar(100, "03b5dce01913d631647c71ecec9e9cb8"),
     "mnist": DataSet(
         read_idx,
         key_digits=8,
@@ -94,18 +82,15 @@ def make_data_set(name: str, folder: Path, source: Path | None = None, pad: int 
             raise CaffeError(f"{folder} holds {other} and its mean file; choose another --out")
     for split, margin in dict.fromkeys([("train", 0), ("test", 0), ("train", pad)]):
         padded = f"_pad{margin}" if margin else ""
-        database, mean = (
-            folder / f"{name}_{split}{padded}_lmdb",
-            folder / f"mean{padded}.binaryproto",
-        )
+        database = folder / f"{name}_{split}{padded}_lmdb"
+        mean = folder / f"mean{padded}.binaryproto"
         if _is_missing(database):
             splits = splits or data_set.read(source or fetch(data_set.downloads, folder))
             images, labels = splits[split]
             images = np.pad(images, [(0, 0), (0, 0), (margin, margin), (margin, margin)])
             keys = (b"%0*d" % (data_set.key_digits, i) for i in range(len(images)))
-            write_database(
-                database, zip(keys, map(encode_datum, images, labels.tolist()), strict=True)
-            )
+            values = map(encode_datum, images, labels.tolist())
+            write_database(database, zip(keys, values, strict=True))
         if split == "train" and _is_missing(mean):
             write_mean(mean, mean_image(open_database(database)))
 

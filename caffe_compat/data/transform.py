@@ -1,5 +1,6 @@
 """`transform_param`: subtract the mean, scale, crop, mirror."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +10,12 @@ from torch import Tensor
 from ..proto.binary import Shape, describe, read_mean
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import TRAIN
-from ..rng.stream import RandomStream
+from ..rng.stream import Twister
 from .datum import Colour
 from .standard import locate_data
 
-# The columns of a plan, which says for each item of a batch what to take and how.
-INDEX, ROW, COLUMN, FLIP = range(4)
+# The columns of a Batch's plan that hold the top left corner of each crop.
+PLAN_CORNER = slice(1, 3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,30 +24,29 @@ class Batch:
 
     images: Tensor
     labels: Tensor
-    plan: Tensor
-    cropped: bool  # if so, the plan's offsets are left to apply to the mean alone
+    plan: Tensor  # for each item: its index in `images`, its crop's row and column, 1 if mirrored
+    cropped: bool  # whether `images` are cropped already, so that only the mean is left to crop
 
 
 class Transform:
-    def __init__(self, layer: LayerDefinition) -> None:
-        param = layer.param.transform_param
-        if param.force_color and param.force_gray:
-            raise layer.error("set force_color or force_gray, not both", "transform_param")
-        self.colour: Colour = (
-            "colour" if param.force_color else "grey" if param.force_gray else "as stored"
-        )
-        self.scale: float = param.scale
-        self.crop: int = param.crop_size
-        self.mirror: bool = param.mirror
-        self.random_crop = bool(self.crop) and layer.param.phase == TRAIN
-        self.words_per_image = self.mirror + 2 * self.random_crop
-        self.has_mean_file: bool = param.HasField("mean_file")
-        self.mean = np.array(param.mean_value or [0], np.float32).reshape(-1, 1, 1)
-        if self.has_mean_file:
-            if param.mean_value:
-                raise layer.error("give mean_file or mean_value, not both", "transform_param")
-            origin = layer.origin.at("transform_param").at("mean_file")
-            self.mean = read_mean(locate_data(origin, param.mean_file))
+    """Subtract the mean, scale, crop, and mirror at random."""
+
+    def __init__(
+        self,
+        mean: np.ndarray | Sequence[float] = (0,),  # an image, or a value for each channel
+        scale: float = 1,
+        crop: int = 0,
+        random_crop: bool = False,
+        mirror: bool = False,
+        colour: Colour = "as stored",
+    ) -> None:
+        self.has_mean_file = np.ndim(mean) == 3
+        self.mean = np.array(mean, np.float32, ndmin=3)
+        if not self.has_mean_file:
+            self.mean = self.mean.reshape(-1, 1, 1)
+        self.scale, self.crop, self.random_crop, self.mirror = scale, crop, random_crop, mirror
+        self.colour = colour
+        self.words_per_image = mirror + 2 * random_crop  # of the random stream
 
     def output_shape(self, shape: Shape) -> Shape:
         """The shape that a record of this shape is given. Raises ValueError."""
@@ -59,19 +59,19 @@ class Transform:
             raise ValueError(f"it is {height} x {width}, smaller than crop_size {self.crop}")
         return (channels, self.crop, self.crop) if self.crop else shape
 
-    def draw(self, stream: RandomStream, count: int) -> np.ndarray:
+    def draw(self, stream: Twister, count: int) -> np.ndarray:
         """A row of random words for each of so many images."""
         return stream.words(count * self.words_per_image).reshape(count, -1)
 
     def plan(self, words: np.ndarray, indices: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The crops and mirrors for these words. `sizes` is (height, width), or one per item."""
         plan = np.zeros((len(indices), 4), np.int32)
-        plan[:, INDEX] = indices
+        plan[:, 0] = indices
         if self.mirror:
-            plan[:, FLIP] = words[:, 0] & 1
+            plan[:, 3] = words[:, 0] & 1
         if self.crop:
             slack = sizes - self.crop
-            plan[:, [ROW, COLUMN]] = words[:, -2:] % (slack + 1) if self.random_crop else slack // 2
+            plan[:, PLAN_CORNER] = words[:, -2:] % (slack + 1) if self.random_crop else slack // 2
         return plan
 
     def apply(self, batch: Batch, mean: Tensor) -> tuple[Tensor, Tensor]:
@@ -91,3 +91,18 @@ class Transform:
     def _windows(self, images: Tensor) -> Tensor:
         """A view of every crop, indexed by image, row and column."""
         return images.unfold(2, self.crop, 1).unfold(3, self.crop, 1).movedim(1, 3)
+
+
+def transform_of(layer: LayerDefinition) -> Transform:
+    param = layer.param.transform_param
+    if param.force_color and param.force_gray:
+        raise layer.error("set force_color or force_gray, not both", "transform_param")
+    colour: Colour = "colour" if param.force_color else "grey" if param.force_gray else "as stored"
+    mean: np.ndarray | list[float] = list(param.mean_value or [0])
+    if param.HasField("mean_file"):
+        if param.mean_value:
+            raise layer.error("give mean_file or mean_value, not both", "transform_param")
+        origin = layer.origin.at("transform_param").at("mean_file")
+        mean = read_mean(locate_data(origin, param.mean_file))
+    random_crop = bool(param.crop_size) and layer.param.phase == TRAIN
+    return Transform(mean, param.scale, param.crop_size, random_crop, param.mirror, colour)

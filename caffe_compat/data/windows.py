@@ -12,7 +12,6 @@ import numpy as np
 from ..errors import CaffeError
 from ..files import read_lines
 from ..proto.schema import Message
-from ..rng.stream import RandomStream
 from .datum import decode_image, resize_image
 from .feed import Position
 from .image_list import read_listed
@@ -70,20 +69,15 @@ class Windows:
             raise CaffeError(f"{self.path}:{number}: {cause}") from None
 
     def batches(self, start: Position) -> Iterator[list[np.ndarray]]:
-        size, mirror, stream = (
-            self.options.batch_size,
-            self.transform.mirror,
-            RandomStream(start.seed),
-        )
-        stream.skip(start.records_read * (1 + mirror))
+        size, mirror = self.options.batch_size, self.transform.mirror
+        stream = start.stream(1 + mirror)
         wanted, pool = int(f32(size) * f32(self.options.fg_fraction)), ThreadPoolExecutor()
         kinds = [self.background] * (size - wanted) + [self.foreground] * wanted
 
         def read() -> list[np.ndarray]:
             words = stream.words(size * (1 + mirror)).reshape(size, -1)
-            windows = [
-                kind[i % len(kind)] for kind, i in zip(kinds, words[:, 0].tolist(), strict=True)
-            ]
+            picks = zip(kinds, words[:, 0].tolist(), strict=True)
+            windows = [kind[word % len(kind)] for kind, word in picks]
             images = list(pool.map(self._warp, windows, words[:, -1] % 2 * mirror))
             return [np.stack(images), np.array([window.label for window in windows], f32)]
 
@@ -103,17 +97,13 @@ class Windows:
         patch = image[:, rows, columns]
         if not patch.size or min(height, width) < 1:
             raise CaffeError(f"{self.path}: window {window.box} is outside {window.image}")
-        patch, mean = (
-            resize_image(patch, height, width)[..., :: -1 if flip else 1],
-            self.transform.mean,
-        )
+        patch = resize_image(patch, height, width)[..., :: -1 if flip else 1]
+        mean, scale = self.transform.mean, f32(self.options.scale)
         if self.transform.has_mean_file:
             margin = (mean.shape[2] - side) // 2
             mean = mean[:, margin + top :, margin + left :][:, :height, :width]
         result = np.zeros((3, side, side), f32)
-        result[:, top : top + height, left : left + width] = (patch - mean) * f32(
-            self.options.scale
-        )
+        result[:, top : top + height, left : left + width] = (patch - mean) * scale
         return result
 
     def _axis(
@@ -124,15 +114,11 @@ class Windows:
         if not pad and self.options.crop_mode != "square":
             return slice(low, high + 1), 0, side
         half = f32(high - low + 1) / 2
-        reach = (f32(longest) / 2 if self.options.crop_mode == "square" else half) * (
-            f32(side) / f32(side - 2 * pad)
-        )
+        reach = f32(longest) / 2 if self.options.crop_mode == "square" else half
+        reach *= f32(side) / f32(side - 2 * pad)
         low, high = _round(low + half - reach), _round(low + half + reach)
-        before, after, scale = (
-            max(0, -low),
-            max(0, high - size + 1),
-            f32(side) / f32(high - low + 1),
-        )
+        before, after = max(0, -low), max(0, high - size + 1)
+        scale = f32(side) / f32(high - low + 1)
         offset = _round((after if flip else before) * scale)
         length = min(_round((high - after - low - before + 1) * scale), side - offset)
         return slice(low + before, high - after + 1), offset, length
@@ -144,5 +130,5 @@ def _words(line: str) -> list[str]:
 
 
 def _round(x: float | np.floating) -> int:
-    """C's: halves go away from zero."""
+    """As C rounds: halves go away from zero."""
     return int(math.copysign(math.floor(abs(float(x)) + 0.5), x))

@@ -1,7 +1,8 @@
-"""Applying an update rule to a whole arena."""
+"""An update rule with its settings, and applying it to a whole arena."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,17 +12,39 @@ from .arena import Arena
 _ROWS_AT_ONCE = 256  # on the CPU, so that the rule's intermediate values stay in cache
 
 
+class Constants(NamedTuple):
+    """The solver's fields that rules read, by their own names."""
+
+    momentum: float = 0.0
+    momentum2: float = 0.999
+    rms_decay: float = 0.99
+    delta: float = 1e-8
+
+
 @dataclass(frozen=True)
 class Update:
-    """`rule(g, h, v, rate, *constants)` gives the step and the new h and v; see solver.rules."""
+    """One of Caffe's rules, and the settings that it runs under."""
 
     rule: Callable[..., tuple[Tensor, Tensor, Tensor]]
-    constants: tuple[float, float, float]
-    history_slots: int
-    weight_decay: float
-    l1: bool
-    keep_steps: bool  # leave each step in the gradients, as Caffe does, instead of zeros
-    is_sgd: bool
+    history_slots: int = 1
+    correction: Callable[[Constants, int], float] | None = None  # of the rate, at an iteration
+    regularized: bool = True  # whether weight decay is added to the gradient before the rule
+    constants: Constants = field(default_factory=Constants)
+    weight_decay: float = 0
+    l1: bool = False
+    keep_steps: bool = False  # leave each step in the gradients, as Caffe does, instead of zeros
+    cpu_kernel: str = ""  # the one of torch's fused optimizers that can do this rule
+
+    def corrected(self, rate: float, iteration: int) -> float:
+        return rate * self.correction(self.constants, iteration) if self.correction else rate
+
+    def step(
+        self, w: Tensor, g: Tensor, history: Sequence[Tensor], rate: Tensor | float, decay: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """What to subtract from w, and the new history. `rate` and `decay` are the blob's own."""
+        if self.weight_decay and self.regularized:
+            g = torch.addcmul(g, decay, w.sign() if self.l1 else w)
+        return self.rule(w, g, history[0], history[-1], rate, decay, self.constants)
 
 
 @torch.no_grad()
@@ -34,9 +57,7 @@ def apply_update(
     buffers = (arena.weights, arena.gradients, rates, decays, *arena.history)
     for w, gradient, r, decay, *history in zip(*(b.split(rows) for b in buffers), strict=True):
         g = gradient if factor is None else gradient * factor
-        if update.weight_decay:
-            g = torch.addcmul(g, decay, w.sign() if update.l1 else w)
-        step, *moved = update.rule(g, history[0], history[-1], r, *update.constants)
+        step, *moved = update.step(w, g, history, r, decay)
         for old, new in zip(history, moved, strict=False):
             old.copy_(new if finite is None else new.where(finite, old))
         step = step if finite is None else step.where(finite, 0)

@@ -5,7 +5,7 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ..data.transform import Transform
+from ..data.transform import Transform, transform_of
 from ..layers.base import Layer
 from ..layers.data import BatchSource, ImageSource
 from ..layers.sources import Source
@@ -106,7 +106,7 @@ class StandIn(Source):
         return self.definition.describe(f'"{name}" was not found', block, field)
 
     def _record_shape(self) -> Shape:
-        transform = Transform(self._without_mean())
+        transform = transform_of(self._without_mean())
         channels, sides, likely = self._known(transform)
         sides = sides or ((transform.crop,) * 2 if transform.crop else None)
         guess = [likely, *GUESSES][self.guess] if likely else GUESSES[self.guess]

@@ -16,7 +16,7 @@ from ..data.image_list import ImageList
 from ..data.reader import staged
 from ..data.records import Records
 from ..data.standard import locate_data
-from ..data.transform import Batch, Transform
+from ..data.transform import Batch, transform_of
 from ..data.windows import Windows
 from ..files import Output
 from ..glog import log
@@ -80,7 +80,7 @@ class ImageSource(ResumableSource):
     def setup(self, *shapes: Shape) -> None:
         super().setup()
         self.warn_of_unused(TRANSFORM_FIELDS)
-        self.transform = Transform(self.definition)
+        self.transform = transform_of(self.definition)
 
     def read_from(self, records: Records, prefetch: int, start: Position | None = None) -> None:
         size = self.options.batch_size
@@ -214,11 +214,10 @@ class WindowData(HostSource, ResumableSource):
     def setup(self, *shapes: Shape) -> None:
         super().setup()
         self.warn_of_unused(TRANSFORM_FIELDS[1:])
-        transform, size = Transform(self.definition), self.options.batch_size
+        transform, size = transform_of(self.definition), self.options.batch_size
         if transform.crop <= 2 * self.options.context_pad:
-            raise self.error(
-                "crop_size must exceed twice context_pad", "transform_param", "crop_size"
-            )
+            cause = "crop_size must exceed twice context_pad"
+            raise self.error(cause, "transform_param", "crop_size")
         channels, *sides = transform.mean.shape
         if channels not in (1, 3) or (transform.has_mean_file and min(sides) < transform.crop):
             raise self.error(f"its mean, {describe(transform.mean.shape)}, does not cover a crop")
@@ -253,20 +252,15 @@ class MemoryData(HostSource):
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
         super().initialize(stream)
-        stream.skip(bool(Transform(self.definition).words_per_image))
+        stream.skip(bool(transform_of(self.definition).words_per_image))
 
     def set_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         size, *item = self.shapes[0]
-        if (
-            list(data.shape[1:]) != item
-            or labels.size != len(data)
-            or len(data) % size
-            or not len(data)
-        ):
+        is_whole = len(data) and not len(data) % size
+        if list(data.shape[1:]) != item or labels.size != len(data) or not is_whole:
+            wanted = f"whole batches of {describe(self.shapes[0])} with labels"
             given = f"{describe(data.shape)} and {describe(labels.shape)}"
-            raise self.error(
-                f"it takes whole batches of {describe(self.shapes[0])} with labels, not {given}"
-            )
+            raise self.error(f"it takes {wanted}, not {given}")
         self._arrays, self._next = [data, labels.reshape(-1, 1, 1, 1)], 0
 
     def next_arrays(self) -> list[np.ndarray]:
@@ -299,9 +293,7 @@ class HDF5Output(Layer):
             for name, x in zip(("data", "label"), bottoms, strict=True):
                 rows = x.detach().float().cpu().numpy()[(..., *[None] * (4 - x.ndim))]
                 if name not in file:
-                    file.create_dataset(
-                        name, (0, *rows.shape[1:]), "f4", maxshape=(None, *rows.shape[1:])
-                    )
+                    file.create_dataset(name, data=rows[:0], maxshape=(None, *rows.shape[1:]))
                 file[name].resize(len(file[name]) + len(rows), 0)
                 file[name][-len(rows) :] = rows
         self._mode = "a"

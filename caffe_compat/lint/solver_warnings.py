@@ -76,7 +76,7 @@ def _records(layer: Layer) -> int | None:
 
 def history_slots(solver: SolverDefinition) -> int:
     """Even of a solver with faults, for which no update can be made."""
-    return RULES[solver.param.type][1] if solver.param.type in RULES else 1
+    return RULES[solver.param.type].history_slots if solver.param.type in RULES else 1
 
 
 def crowded_disk(

@@ -4,8 +4,8 @@ from collections import deque
 
 
 class LibcRandom:
-    def __init__(self) -> None:
-        self.state = deque([1], maxlen=31)
+    def __init__(self, seed: int = 1) -> None:
+        self.state = deque([seed], maxlen=31)
         for _ in range(30):
             self.state.append(16807 * self.state[-1] % (2**31 - 1))
         self.state.rotate(-3)

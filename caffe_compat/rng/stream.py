@@ -12,25 +12,12 @@ from .libc import LibcRandom
 _BLOCK = 1 << 16  # words at a time: they stay in cache, and memory is bounded
 
 
-class RandomStream:
-    def __init__(self, seed: int | None = None) -> None:
-        self.libc = LibcRandom()  # the other generator that a Caffe process has one of
-        self.reseed(seed)
+class Twister:
+    """Random 32-bit words, and Caffe's shuffle."""
 
-    def reseed(self, seed: int | None) -> None:
-        self.chosen = seed is not None  # if so, even draws whose values are dropped must be made
-        self.seed = secrets.randbits(32) if seed is None else seed % 2**32
+    def __init__(self, seed: int) -> None:
         # Only RandomState has the standard single-integer seeding.
-        self._twister = np.random.RandomState(self.seed)
-
-    @property
-    def state(self) -> list[int]:
-        _, key, position, *_ = self._twister.get_state()
-        return [*np.asarray(key).tolist(), int(position)]
-
-    @state.setter
-    def state(self, words: Sequence[int]) -> None:
-        self._twister.set_state(("MT19937", np.array(words[:-1], np.uint32), words[-1], 0, 0.0))
+        self._twister = np.random.RandomState(seed % 2**32)
 
     def words(self, count: int) -> np.ndarray:
         return self._twister.randint(0, 2**32, count, dtype=np.uint32)
@@ -49,6 +36,26 @@ class RandomStream:
                 if (j := word // (2**32 // (i + 1))) <= i:
                     items[i], items[j] = items[j], items[i]
                     i -= 1
+
+
+class RandomStream(Twister):
+    def __init__(self, seed: int | None = None) -> None:
+        self.libc = LibcRandom()  # the other generator that a Caffe process has one of
+        self.reseed(seed)
+
+    def reseed(self, seed: int | None) -> None:
+        self.chosen = seed is not None  # if so, even draws whose values are dropped must be made
+        self.seed = secrets.randbits(32) if seed is None else seed % 2**32
+        super().__init__(self.seed)
+
+    @property
+    def state(self) -> list[int]:
+        _, key, position, *_ = self._twister.get_state()
+        return [*np.asarray(key).tolist(), int(position)]
+
+    @state.setter
+    def state(self, words: Sequence[int]) -> None:
+        self._twister.set_state(("MT19937", np.array(words[:-1], np.uint32), words[-1], 0, 0.0))
 
     def uniform(self, count: int, low: float, high: float) -> np.ndarray:
         """Uniform on [low, high]. Boost draws again when rounding reaches the open end."""

@@ -1,32 +1,46 @@
 """Learning-rate policies."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..glog import log
 from ..proto.definitions import SolverDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import Message
 
-f32, f64 = np.float32, np.float64
-
-# The multiple of base_lr at iteration t, after `step` drops. Rounded where Caffe rounds.
-POLICIES: dict[str, Callable[[Message, int, int], float | np.floating]] = {
-    "fixed": lambda p, t, step: 1.0,
-    "step": lambda p, t, step: f64(p.gamma) ** step,
-    "multistep": lambda p, t, step: f64(p.gamma) ** step,
-    "exp": lambda p, t, step: f64(p.gamma) ** t,
-    "inv": lambda p, t, step: f64(f32(1) + f32(p.gamma) * f32(t)) ** -p.power,
-    "poly": lambda p, t, step: f64(f32(1) - f32(t) / f32(p.max_iter)) ** p.power,
-    "sigmoid": lambda p, t, step: 1 / (1 + np.exp(f64(f32(-p.gamma) * f32(t - p.stepsize)))),
+# For each, what `policy_rate` reads besides base_lr.
+POLICIES = {
+    "fixed": (),
+    "step": ("gamma", "drops"),
+    "multistep": ("gamma", "drops"),
+    "exp": ("gamma",),
+    "inv": ("gamma", "power"),
+    "poly": ("power", "max_iter"),
+    "sigmoid": ("gamma", "stepsize"),
 }
+
+
+@np.errstate(all="ignore")
+def policy_rate(policy: str, iteration: int, base_lr: float, **settings: float) -> float:
+    """The rate under one of Caffe's policies, rounded where Caffe rounds."""
+    f32, f64 = np.float32, np.float64
+    t, gamma, power = f32(iteration), f32(settings.get("gamma", 0)), f32(settings.get("power", 0))
+    multiple = f64(1)
+    if policy in ("step", "multistep", "exp"):
+        multiple = f64(gamma) ** settings.get("drops", iteration)
+    elif policy == "inv":
+        multiple = f64(f32(1) + gamma * t) ** -power
+    elif policy == "poly":
+        multiple = f64(f32(1) - t / f32(settings["max_iter"])) ** power
+    elif policy == "sigmoid":
+        multiple = 1 / (1 + np.exp(f64(-gamma * f32(iteration - settings["stepsize"]))))
+    return float(f32(f32(base_lr) * multiple))
 
 
 class Schedule:
     def __init__(self, solver: SolverDefinition) -> None:
         self.param = param = solver.param
-        self.current_step = 0  # restored from a snapshot, never worked out again
+        self.current_step = 0  # the drops so far; as in Caffe, a snapshot's count is trusted
         policy = param.lr_policy
         if policy not in POLICIES:
             hint = suggestion(policy, POLICIES) or f"; the policies are {', '.join(POLICIES)}"
@@ -47,9 +61,12 @@ class Schedule:
         return self.rate(iteration)
 
     def rate(self, iteration: int) -> float:
-        with np.errstate(all="ignore"):
-            multiple = POLICIES[self.param.lr_policy](self.param, iteration, self.current_step)
-            return float(f32(self.param.base_lr * multiple))
+        return policy_rate(self.param.lr_policy, iteration, **self.settings(self.current_step))
+
+    def settings(self, drops: Any) -> dict[str, Any]:
+        """What its policy reads, after so many drops of the rate."""
+        names = "base_lr", *POLICIES[self.param.lr_policy]
+        return {name: drops if name == "drops" else getattr(self.param, name) for name in names}
 
     def report_drop(self, iteration: int, previous_step: int) -> None:
         if self.param.lr_policy == "multistep" and self.current_step != previous_step:

@@ -1,16 +1,18 @@
 """Caffe's update rules.
 
-Each maps a gradient g and two slots of history to the step to subtract and the new history. They
-run on torch tensors as they stand, and the engine compiles the same source into its update kernel.
+Each is elementwise. From the weights w, their gradient g, two slots of history h and v, the blob's
+rate and weight decay, and the solver's constants, it gives the step to subtract and the new h and
+v. The same source runs on tensors, is compiled into the update kernel, and is copied into scripts.
 They are not torch.optim's: SGD keeps the rate inside its history, and Adam's delta is uncorrected.
 """
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from torch import Tensor, sqrt
 
-from ..engine.update import Update
+from ..engine.update import Constants, Update
 from ..errors import CaffeError
 from ..proto.definitions import SolverDefinition
 from ..proto.origin import suggestion
@@ -18,82 +20,75 @@ from ..proto.schema import Message
 
 
 def sgd(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
-    h = momentum * h + rate * g
+    h = c.momentum * h + rate * g
     return h, h, v
 
 
 def nesterov(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
-    moved = momentum * h + rate * g
-    return (1 + momentum) * moved - momentum * h, moved, v
+    moved = c.momentum * h + rate * g
+    return (1 + c.momentum) * moved - c.momentum * h, moved, v
 
 
 def adagrad(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
     h = h + g * g
-    return rate * (g / (sqrt(h) + delta)), h, v
+    return rate * (g / (sqrt(h) + c.delta)), h, v
 
 
 def rmsprop(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
-    h = decay * h + (1 - decay) * (g * g)
-    return rate * (g / (sqrt(h) + delta)), h, v
+    h = c.rms_decay * h + (1 - c.rms_decay) * (g * g)
+    return rate * (g / (sqrt(h) + c.delta)), h, v
 
 
 def adadelta(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
-    h = momentum * h + (1 - momentum) * (g * g)
-    step = g * sqrt((v + delta) / (h + delta))
-    return rate * step, h, momentum * v + (1 - momentum) * (step * step)
+    h = c.momentum * h + (1 - c.momentum) * (g * g)
+    step = g * sqrt((v + c.delta) / (h + c.delta))
+    return rate * step, h, c.momentum * v + (1 - c.momentum) * (step * step)
 
 
 def adam(
-    g: Tensor, h: Tensor, v: Tensor, rate: Tensor, momentum: float, decay: float, delta: float
+    w: Tensor, g: Tensor, h: Tensor, v: Tensor, rate: Tensor, decay: Tensor, c: Constants
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The rate already includes `bias_correction`."""
-    h = momentum * h + (1 - momentum) * g
-    v = decay * v + (1 - decay) * (g * g)
-    return rate * (h / (sqrt(v) + delta)), h, v
+    h = c.momentum * h + (1 - c.momentum) * g
+    v = c.momentum2 * v + (1 - c.momentum2) * (g * g)
+    return rate * (h / (sqrt(v) + c.delta)), h, v
 
 
-# Each type's rule, and how many slots of history it keeps.
+def bias_correction(c: Constants, iteration: int) -> float:
+    return math.sqrt(1 - c.momentum2 ** (iteration + 1)) / (1 - c.momentum ** (iteration + 1))
+
+
+# By the solver's `type`.
 RULES = {
-    "SGD": (sgd, 1),
-    "Nesterov": (nesterov, 1),
-    "AdaGrad": (adagrad, 1),
-    "RMSProp": (rmsprop, 1),
-    "AdaDelta": (adadelta, 2),
-    "Adam": (adam, 2),
+    "SGD": Update(sgd, cpu_kernel="sgd"),
+    "Nesterov": Update(nesterov),
+    "AdaGrad": Update(adagrad),
+    "RMSProp": Update(rmsprop),
+    "AdaDelta": Update(adadelta, history_slots=2),
+    "Adam": Update(adam, history_slots=2, correction=bias_correction, cpu_kernel="adam"),
 }
-
-
-def bias_correction(param: Message, iteration: int) -> float:
-    if param.type != "Adam":
-        return 1
-    count = iteration + 1
-    return float(math.sqrt(1 - param.momentum2**count) / (1 - param.momentum**count))
 
 
 def make_update(solver: SolverDefinition) -> Update:
     param = solver.param
     if faults := [str(solver.error(cause, field)) for field, cause in _faults(param)]:
         raise CaffeError("\n".join(faults))
-    rule, slots = RULES[param.type]
-    decay = param.rms_decay if param.type == "RMSProp" else param.momentum2
-    return Update(
-        rule,
-        constants=(param.momentum, decay, param.delta),
-        history_slots=slots,
+    return replace(
+        RULES[param.type],
+        constants=Constants(*(getattr(param, field) for field in Constants._fields)),
         weight_decay=param.weight_decay,
         l1=param.regularization_type == "L1",
         keep_steps=param.snapshot_diff,
-        is_sgd=rule is sgd,
     )
 
 

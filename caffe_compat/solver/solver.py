@@ -30,7 +30,7 @@ from .policies import Schedule
 from .ranks import build_own_nets, start_alike
 from .report import Display, report_clipping
 from .resume import RunState
-from .rules import bias_correction, make_update
+from .rules import make_update
 from .signals import Requests
 from .snapshot import SnapshotWriter
 from .state import load_snapshot, read_state
@@ -181,7 +181,7 @@ class Solver:
             step.runner.logging = display
         rate = self.schedule.advance(now)
         with suggesting_smaller_batches(self.net, "iter_size", param.iter_size):
-            result = step(rate * bias_correction(param, now))
+            result = step(step.update.corrected(rate, now))
         self.iter += 1
         self._before_test = None
         norms = self._read_steps() if display or step.unread == step.max_unread else []

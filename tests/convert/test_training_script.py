@@ -21,9 +21,9 @@ from hypothesis import strategies as st
 
 from caffe_compat import TRAIN, CaffeError, to_torch
 from caffe_compat.convert import convert
-from caffe_compat.convert.torch_source.runtime.data import parse_message
+from caffe_compat.convert.torch_source.standalone.substitutes import parse_message, read_mean
 from caffe_compat.graph.weights import write_model
-from caffe_compat.proto.schema import Datum
+from caffe_compat.proto.schema import BlobProto, Datum
 from caffe_compat.shipped_files import copy_shipped_files
 
 from ..nets import (
@@ -83,15 +83,14 @@ def solved(solver):
 
 
 def assert_same_numbers(ours, theirs):
-    # Caffe logs one more loss, from a pass after the last update.
-    assert {key for key in theirs if key not in ours} <= {(max(theirs)[0], ", loss =")}
+    assert ours.keys() == theirs.keys()
     np.testing.assert_allclose(list(ours.values()), [theirs[key] for key in ours], rtol=2e-4)
 
 
-def script_follows_solver(settings="", net=NET):
+def script_follows_solver(settings="", net=NET, display=2):
     """From one snapshot: the same losses, rates and tests, and the same weights in the end."""
     run(f"train -solver {write_solver('max_iter: 2 snapshot_prefix: ' + repr('start'), net)}")
-    start, settings = "start_iter_2.caffemodel", f"{settings} max_iter: 9 display: 2"
+    start, settings = "start_iter_2.caffemodel", f"{settings} max_iter: 9 display: {display}"
     theirs = logged(run(f"train -solver {write_solver(settings, net)} -weights {start}"))
     run("convert solver.prototxt end.py -weights run_iter_9.caffemodel")
     ours = solved(script(settings, net, start)["make_solver"]())
@@ -236,13 +235,43 @@ def test_shuffling_gives_each_epoch_its_own_order():
 
 
 def test_crops_and_mirrors_take_every_value():
-    transform = script(net=data("crop_size: 2 mirror: true"))["Transform"]
-    image, apply = (
-        torch.arange(9).view(1, 3, 3),
-        transform(crop_size=2, random_crop=True, mirror=True),
-    )
-    assert "crop_size=2, random_crop=True, mirror=True" in Path("train.py").read_text()
-    assert len({str(apply(image)) for _ in range(200)}) == 8
+    make_database("own", 1, (1, 3, 3))
+    net = data("crop_size: 2 mirror: true", 200, "own")
+    images, _ = next(script("random_seed: -1", net)["train_batches"](0))
+    assert "crop=2, random_crop=True, mirror=True" in Path("train.py").read_text()
+    assert len(images.unique(dim=0)) == 8
+
+
+HEAD = linear("data -> score", 8) + LOSS
+CROPPED = "transform_param { crop_size: 5 mirror: true mean_value: [90, 99, 120] scale: 0.01 }"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: data(AUGMENTED).replace("batch_size", "shuffle: true batch_size"),
+        lambda: image_list("shuffle: true rand_skip: 4").replace("image_data", f"{CROPPED} image_data"),
+        lambda: hdf5_list("shuffle: true").replace("hdf5_data", "include { phase: TRAIN } hdf5_data") + hdf5_list().replace("hdf5_data", "include { phase: TEST } hdf5_data"),
+    ],
+)  # fmt: skip
+def test_seeded_crops_mirrors_and_shuffles_are_the_solvers(source):
+    script_follows_solver(TESTS, source() + HEAD, display=1)
+    assert_tidy("train.py")
+    assert "caffe_compat" not in Path("train.py").read_text()
+
+
+@pytest.mark.parametrize("source", [lambda: image_list("shuffle: true"), lambda: hdf5_list("shuffle: true"), hdf5_list])  # fmt: skip
+def test_batches_can_start_anywhere(source):
+    batches = script("random_seed: -1", source())["train_batches"]
+    for start, batch in zip(range(9), batches(0), strict=False):
+        assert all(map(torch.equal, next(batches(start)), batch))
+
+
+@pytest.mark.parametrize("shape", [{"shape": {"dim": [1, 2, 130, 1]}}, {"num": 1, "channels": 2, "height": 130, "width": 1}])  # fmt: skip
+@pytest.mark.parametrize("field", ["data", "double_data"])
+def test_a_mean_is_read_without_protobuf(shape, field):
+    Path("mean").write_bytes(BlobProto(**shape, **{field: range(260)}).SerializeToString())
+    assert np.array_equal(read_mean("mean"), np.arange(260).reshape(2, 130, 1))
 
 
 @given(st.binary(max_size=300), st.integers(-(2**31), 2**31 - 1))
@@ -278,7 +307,7 @@ def test_fillers_have_caffes_distributions(filler):
 
 
 def test_resuming_equals_never_stopping():
-    defined = script(f'type: "Adam" momentum: 0.9 snapshot: 5 {TESTS}', SMALL_NET)
+    defined = script(f'type: "Adam" momentum: 0.9 snapshot: 5 average_loss: 4 {TESTS}', SMALL_NET)
     unbroken, end = solved(defined["make_solver"]()), torch.load("run_iter_10.pt")
     resumed = defined["make_solver"]()
     resumed.restore("run_iter_5.state.pt")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from caffe_compat import CaffeError
-from caffe_compat.convert.torch_source.runtime.data import open_leveldb, open_lmdb
+from caffe_compat.convert.torch_source.standalone.batches import open_leveldb, open_lmdb
 from caffe_compat.data.backends import plyvel
 from caffe_compat.data.damage import LmdbIndex
 from caffe_compat.data.database import open_database, write_database
@@ -165,7 +165,7 @@ def test_an_exported_script_names_a_damaged_database(kind, file, opener):
     (path,) = Path("clean").glob(file)
     content = path.read_bytes()
     path.write_bytes(content[: 2 * PAGE] + bytes(12 * PAGE) + content[14 * PAGE :])
-    with pytest.raises(SystemExit, match=r"clean: .*damaged"):
+    with pytest.raises(CaffeError, match=r"clean: .*damaged"):
         opener(Path("clean"))
 
 

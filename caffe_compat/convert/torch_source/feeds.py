@@ -1,44 +1,74 @@
 """The code that reads a net's data."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from itertools import count
 
 from ...layers.base import Layer
+from ...layers.data import ImageSource
 from ...layers.sources import DummyData
-from ...proto.schema import TRAIN, Message, enum_name
+from ...proto.schema import TRAIN, enum_name
 from .emitters import filling
 from .steps import Steps
 from .syntax import Code, call, function, literal, unless
 
+_IMAGE_TYPES = "Data", "ImageData"
 
-def batches_function(name: str, steps: Steps) -> str:
-    body, readers = [], []
-    for index, (layer, tops) in enumerate(steps.sources.items()):
-        kind = layer.param.type
-        if kind in _RECORDS:
-            options, records = _RECORDS[kind](layer)
-            variable = Code("records" if len(steps.sources) == 1 else f"records_{index}")
-            body.append(f"{variable} = {records}")
-            skip = options.rand_skip if kind == "ImageData" else 0  # Caffe's Data ignores it
-            random = {"shuffle": options.shuffle, "rand_skip": skip}
-            random["stream"] = index if any(random.values()) else 0
-            stated = {key: value for key, value in random.items() if value}
-            reader = call("batches", variable, options.batch_size, Code("start"), **stated)
-        elif isinstance(layer, DummyData):
-            blanks = (call("torch.empty", shape) for shape in layer.shapes)
-            batch = literal(list(map(Code, map(filling, layer.fillers, blanks))))
-            reader = Code(f"iter(lambda: {batch}, None)")
-        elif kind in ("Input", "MemoryData"):
-            wanted = ", ".join(steps.described(top, steps.net.wiring.names[top]) for top in tops)
-            reader = call("your_batches", wanted)
-        else:
-            raise layer.error(f"a training script cannot read {kind}", "type")
-        readers.append((reader, len(tops), kind in ("Data", "ImageData") and len(tops) == 1))
-    if len(readers) == 1 and not readers[0][2]:
-        body.append(f"return {readers[0][0]}")
+
+def batches_functions(phases: Mapping[str, Steps], seeded: bool) -> Iterator[str]:
+    """For each phase, a function that gives its batches."""
+    numbers = count(1)  # of the layers, so that no two draw the same random numbers
+    for phase, steps in phases.items():
+        readers = []
+        for (layer, tops), number in zip(steps.sources.items(), numbers, strict=False):
+            names = (steps.described(top, steps.net.wiring.names[top]) for top in tops)
+            readers.append((_reader(layer, ", ".join(names), number, seeded), len(tops)))
+        # Images come with their labels, which `joined` drops if the layer has no top for them.
+        is_whole = len(readers) == 1 and (len(tops) > 1 or layer.param.type not in _IMAGE_TYPES)
+        body = [f"return {readers[0][0] if is_whole else call('joined', *readers)}"]
+        about = "Endless batches, from number `start` on."
+        yield function(f"{phase}_batches(start: int) -> Iterator[Sequence[Tensor]]", body, about)
+
+
+def _reader(layer: Layer, tops: str, number: int, seeded: bool) -> Code:
+    kind = layer.param.type
+    if kind in _IMAGE_TYPES:
+        return _image_batches(layer, number, seeded)
+    if kind == "HDF5Data":
+        options = layer.param.hdf5_data_param
+        arguments = _path(layer, options.source), list(layer.param.top), options.batch_size
+        seed = number if options.shuffle else None
+        return call("hdf5_batches", *arguments, Code("start"), seed=seed)
+    if isinstance(layer, DummyData):
+        blanks = (call("torch.empty", shape) for shape in layer.shapes)
+        batch = literal(list(map(Code, map(filling, layer.fillers, blanks))))
+        return Code(f"iter(lambda: {batch}, None)")
+    if kind in ("Input", "MemoryData"):
+        return call("your_batches", tops)
+    raise layer.error(f"a training script cannot read {kind}", "type")
+
+
+def _image_batches(layer: Layer, number: int, seeded: bool) -> Code:
+    if layer.param.type == "Data":
+        options, skip = layer.param.data_param, 0  # Caffe's Data ignores rand_skip
+        opener = Code(f"open_{enum_name(options, 'backend').lower()}")
+        source = call("Datums", _path(layer, options.source), opener)
     else:
-        body.append(f"return {call('joined', *(reader[:2] for reader in readers))}")
-    about = "Endless batches, from number `start` on."
-    return function(f"{name}(start: int) -> Iterator[Sequence[Tensor]]", body, about)
+        options = layer.param.image_data_param
+        listing, skip = call("Path", _path(layer, options.source)), options.rand_skip
+        form = {
+            "colour": options.is_color,
+            "height": options.new_height,
+            "width": options.new_width,
+        }
+        source = call("ImageList", listing, root=options.root_folder, **form)
+    seeds: Code | None = call("random_seeds", number, rand_skip=skip or None)
+    transform = layer.param.transform_param
+    if not (options.shuffle or skip or transform.mirror or _crops_at_random(layer)):
+        seeds = None
+    elif seeded and isinstance(layer, ImageSource):  # a stand-in for absent data has no seeds
+        seeds = call("Position", **{k: v for k, v in vars(layer.position).items() if v})
+    arguments = source, _transform(layer), options.batch_size, Code("start")
+    return call("image_batches", *arguments, shuffle=options.shuffle or None, seeds=seeds)
 
 
 def _path(layer: Layer, name: str) -> str:
@@ -55,40 +85,12 @@ def _transform(layer: Layer) -> Code:
         "Transform",
         mean=mean,
         scale=unless(1, options.scale),
-        crop_size=options.crop_size or None,
-        random_crop=bool(options.crop_size and layer.param.phase == TRAIN) or None,
+        crop=options.crop_size or None,
+        random_crop=_crops_at_random(layer) or None,
         mirror=options.mirror or None,
+        colour="colour" if options.force_color else "grey" if options.force_gray else None,
     )
 
 
-def _database(layer: Layer) -> tuple[Message, str]:
-    options, transform = layer.param.data_param, layer.param.transform_param
-    opener = f"open_{enum_name(options, 'backend').lower()}"
-    database = call(opener, Code(f"{call('Path', _path(layer, options.source))}.resolve()"))
-    color = True if transform.force_color else False if transform.force_gray else None
-    return options, call("Datums", database, _transform(layer), color=color)
-
-
-def _image_list(layer: Layer) -> tuple[Message, str]:
-    options = layer.param.image_data_param
-    return options, call(
-        "ImageList",
-        _path(layer, options.source),
-        _transform(layer),
-        root=options.root_folder or None,
-        color=unless(True, options.is_color),
-        size=unless((0, 0), (options.new_height, options.new_width)),
-    )
-
-
-def _hdf5(layer: Layer) -> tuple[Message, str]:
-    options = layer.param.hdf5_data_param
-    return options, call("hdf5_files", _path(layer, options.source), list(layer.param.top))
-
-
-# For each type, its options and an expression for its data set.
-_RECORDS: dict[str, Callable[[Layer], tuple[Message, str]]] = {
-    "Data": _database,
-    "ImageData": _image_list,
-    "HDF5Data": _hdf5,
-}
+def _crops_at_random(layer: Layer) -> bool:
+    return bool(layer.param.transform_param.crop_size) and layer.param.phase == TRAIN

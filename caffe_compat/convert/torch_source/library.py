@@ -12,7 +12,7 @@ from importlib.util import resolve_name
 from pkgutil import iter_modules
 
 from ...solver.rules import RULES
-from . import runtime
+from . import runtime, standalone
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,6 @@ def _top_level(module_name: str) -> dict[str, Definition | Import]:
     return found
 
 
-@cache
 def available() -> dict[str, Definition | Import]:
     """What generated code may use by name. Each comes after those that it uses."""
     items: dict[str, Definition | Import] = {"bisect_right": Import("bisect", "bisect_right")}
@@ -67,16 +66,19 @@ def available() -> dict[str, Definition | Import]:
         if isinstance(item, Definition):  # leave out its local names, and the builtins
             item = Definition(item.text, item.uses.intersection(_top_level(module)))
         if isinstance(item, Import) and item.module.startswith("caffe_compat"):
-            return add(item.module, name)
+            substitutes = f"{standalone.__name__}.substitutes"
+            return add(substitutes if name in _top_level(substitutes) else item.module, name)
         for used in sorted(item.uses) if isinstance(item, Definition) else ():
             add(module, used)
         assert items.setdefault(name, item) == item, f"{name} has two meanings"
 
-    for rule, _ in RULES.values():
-        add(rule.__module__, rule.__name__)
-    for _, module, _ in iter_modules(runtime.__path__, f"{runtime.__name__}."):
-        for name in _top_level(module):
-            add(module, name)
+    for update in RULES.values():
+        for function in filter(None, [update.rule, update.correction]):
+            add(function.__module__, function.__name__)
+    for package in runtime, standalone:
+        for _, module, _ in iter_modules(package.__path__, f"{package.__name__}."):
+            for name in _top_level(module):
+                add(module, name)
     return items
 
 

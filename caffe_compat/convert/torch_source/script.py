@@ -3,13 +3,15 @@
 from itertools import accumulate
 from pathlib import Path
 
+from ...engine.update import Constants
 from ...glog import log
 from ...proto.definitions import SolverDefinition
-from ...proto.schema import Message, enum_name
+from ...proto.schema import enum_name
 from ...solver.names import snapshot_prefix
+from ...solver.policies import Schedule
 from ...solver.rules import make_update
 from .classes import LOAD, WEIGHTS, TrainingClass
-from .feeds import batches_function
+from .feeds import batches_functions
 from .library import assemble
 from .syntax import INDENT, Code, call, docstring, escaped, function, literal, unless, wrapped
 
@@ -25,16 +27,6 @@ _LOOP_FIELDS = [
     "snapshot_after_train",
 ]
 
-_RATES = {
-    "fixed": "{base_lr}",
-    "step": "{base_lr} * {gamma} ** (iteration // {stepsize})",
-    "multistep": "{base_lr} * {gamma} ** bisect_right({drops}, iteration)",
-    "exp": "{base_lr} * {gamma}**iteration",
-    "inv": "{base_lr} / (1 + {gamma} * iteration) ** {power}",
-    "poly": "{base_lr} * (1 - iteration / {max_iter}) ** {power}",
-    "sigmoid": "{base_lr} / (1 + math.exp(min({gamma} * ({stepsize} - iteration), 700)))",
-}
-
 
 def script_text(solver: SolverDefinition, model: TrainingClass, with_weights: bool) -> str:
     _check_fields(solver)
@@ -45,8 +37,8 @@ def script_text(solver: SolverDefinition, model: TrainingClass, with_weights: bo
     parts = [
         "\n".join(constants),
         model.text,
-        _learning_rate(solver.param),
-        *(batches_function(f"{phase}_batches", steps) for phase, steps in model.phases.items()),
+        _learning_rate(solver),
+        *batches_functions(model.phases, seeded=solver.param.random_seed >= 0),
         _make_solver(solver, model, with_weights),
         LOAD if with_weights else LOAD.replace(" = WEIGHTS", ""),
     ]
@@ -64,33 +56,29 @@ def _check_fields(solver: SolverDefinition) -> None:
         log.warning(f"{solver.origin.at('snapshot_format')}: a training script writes .pt files")
 
 
-def _learning_rate(param: Message) -> str:
+def _learning_rate(solver: SolverDefinition) -> str:
+    param = solver.param
     # Caffe drops the rate at most once in an iteration, and takes the steps in the order given.
-    drops = list(accumulate(param.stepvalue, lambda last, step: max(step, last + 1), initial=-1))
-    fields = {"drops": literal(drops[1:])}
-    for field in "base_lr", "gamma", "power", "stepsize", "max_iter":
-        text = literal(getattr(param, field))
-        fields[field] = f"({text})" if text.startswith("-") else text
-    body = [f"return {_RATES[param.lr_policy].format(**fields)}"]
-    about = f"Caffe's {param.lr_policy} policy."
-    return function("learning_rate(iteration: int) -> float", body, about)
+    steps = list(accumulate(param.stepvalue, lambda last, step: max(step, last + 1), initial=-1))
+    drops = call("bisect_right", steps[1:], Code("iteration"))
+    if param.lr_policy == "step":
+        drops = Code(f"iteration // {param.stepsize}")
+    settings = Schedule(solver).settings(drops)
+    rate = call("policy_rate", param.lr_policy, Code("iteration"), **settings)
+    return function("learning_rate(iteration: int) -> float", [f"return {rate}"])
 
 
-def _optimizer(solver: SolverDefinition, model: TrainingClass) -> Code:
-    param, update = solver.param, make_update(solver)
-    momentum, decay, delta = update.constants
-    # Frozen parameters then have gradients, which count when the norm is clipped.
-    forced = model.phases["train"].net.force_backward and param.clip_gradients >= 0
+def _update(solver: SolverDefinition) -> Code:
+    update = make_update(solver)
+    stated = filter(solver.param.HasField, Constants._fields)
     return call(
-        "CaffeOptimizer",
-        call("parameter_groups", Code("net"), Code("MULTIPLIERS"), freeze=unless(True, not forced)),
-        rule=Code(update.rule.__name__),
-        momentum=momentum or None,
-        decay=decay if param.type in ("RMSProp", "Adam") else None,
-        delta=unless(1e-8, delta),
+        "Update",
+        Code(update.rule.__name__),
+        correction=update.correction and Code(update.correction.__name__),
+        regularized=unless(True, update.regularized),
+        constants=call("Constants", **{field: getattr(solver.param, field) for field in stated}),
         weight_decay=update.weight_decay or None,
         l1=update.l1 or None,
-        bias_correction=param.type == "Adam" or None,
     )
 
 
@@ -111,12 +99,16 @@ def _make_solver(solver: SolverDefinition, model: TrainingClass, with_weights: b
         **{field: getattr(param, field) for field in filter(param.HasField, _LOOP_FIELDS)},
         snapshot_prefix=snapshot_prefix(solver),
     )
+    # Frozen parameters then have gradients, which count when the norm is clipped.
+    forced = model.phases["train"].net.force_backward and param.clip_gradients >= 0
+    groups = "parameter_groups(net, MULTIPLIERS" + ", freeze=False" * forced + ")"
     body = [
         *[f"torch.manual_seed({param.random_seed})"] * (param.random_seed >= 0),
         f"device = device or {f'({device})' if ' ' in device else device}",
         "net = (load(weights) if weights else Net()).to(device)",
         *["average_as_caffe(net)"] * model.has_batch_norm,
-        f"optimizer = {_optimizer(solver, model)}",
+        f"update = {_update(solver)}",
+        f"optimizer = CaffeOptimizer({groups}, update)",
         f"return {loop}",
     ]
     weights = f"weights: str | Path | None = {'WEIGHTS' if with_weights else None}"

@@ -11,6 +11,7 @@ from ...graph.outline import InputShapes, outline
 from ...graph.weights import load_weights, share_weights
 from ...proto.definitions import SolverDefinition
 from ...proto.weights.files import read_weights
+from ...rng.stream import RandomStream
 from ...solver.nets import check_settings, net_definitions, net_states
 from ...solver.policies import Schedule
 
@@ -32,9 +33,12 @@ def solver_nets(
     for assumption in dict.fromkeys(line for net in nets for line in net.assumptions):
         log.warning(assumption)
     require_memory(nets)
+    # One stream runs through all the nets, as in `train`, so that data layers get the same seeds.
+    state = RandomStream(max(solver.param.random_seed, 0)).state
     for net in nets:
-        net.noise.stream.reseed(max(solver.param.random_seed, 0))
+        net.noise.stream.state = state
         net.initialize()
+        state = net.noise.stream.state
     for net in tests:
         share_weights(net, train)
     load_weights(nets, [read_weights(path) for path in weights])

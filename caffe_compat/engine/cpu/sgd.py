@@ -21,7 +21,7 @@ Buffers = tuple[Tensor, Tensor, Tensor]  # weights, gradients, history
 
 
 def suits_sgd(update: Update) -> bool:
-    return update.is_sgd and update.constants[0] > 0 and not update.l1
+    return update.cpu_kernel == "sgd" and update.constants.momentum > 0 and not update.l1
 
 
 class FusedSgd:
@@ -75,7 +75,7 @@ class FusedSgd:
             g,
             h,
             weight_decay=decay,
-            momentum=update.constants[0],
+            momentum=update.constants.momentum,
             lr=1.0,
             dampening=1 - rate,
             nesterov=False,

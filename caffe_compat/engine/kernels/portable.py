@@ -14,8 +14,8 @@ def _sqrt(x):
     return tl.sqrt(x)
 
 
-# What the names that such functions import from torch mean in a kernel.
-_NAMES = {"tl": tl, "Tensor": tl.tensor, "sqrt": _sqrt}
+# What the names that such functions use mean in a kernel. The last two are only annotations.
+_NAMES = {"tl": tl, "sqrt": _sqrt, "Tensor": tl.tensor, "Constants": tl.tensor}
 
 
 @cache

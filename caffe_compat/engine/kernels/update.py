@@ -16,9 +16,8 @@ from .portable import device_function
 @triton.jit(do_not_specialize_on_alignment=["ROWS"])
 def update_rows(
     ROWS, W, G, H, V, SHADOW, MULTIPLIERS, RATE, FACTOR, FINITE, FRESH, fresh_count,
-    weight_decay, momentum, decay, delta,
-    RULE: tl.constexpr, SLOTS: tl.constexpr, L1: tl.constexpr, KEEP_STEPS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    weight_decay, constants, RULE: tl.constexpr, SLOTS: tl.constexpr, REGULARIZED: tl.constexpr,
+    L1: tl.constexpr, KEEP_STEPS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     """The gradients come from FRESH if that is given; otherwise from G, which is cleared."""
     row = tl.load(ROWS + tl.program_id(0))
@@ -32,10 +31,11 @@ def update_rows(
     v = tl.load(V + i) if SLOTS == 2 else h
     if FACTOR is not None:
         g *= tl.load(FACTOR)
-    penalty = tl.where(w > 0, 1.0, 0.0) - tl.where(w < 0, 1.0, 0.0) if L1 else w
-    g += tl.load(MULTIPLIERS + 2 * row + 1) * weight_decay * penalty
     rate = tl.load(MULTIPLIERS + 2 * row) * tl.load(RATE)
-    step, new_h, new_v = RULE(g, h, v, rate, momentum, decay, delta)
+    decay = tl.load(MULTIPLIERS + 2 * row + 1) * weight_decay
+    if REGULARIZED:
+        g += decay * (tl.where(w > 0, 1.0, 0.0) - tl.where(w < 0, 1.0, 0.0) if L1 else w)
+    step, new_h, new_v = RULE(w, g, h, v, rate, decay, constants)
     if FINITE is not None:
         finite = tl.load(FINITE)
         step = tl.where(finite, step, 0.0)
@@ -97,6 +97,6 @@ class FusedUpdate:
                 rows, arena.weights, arena.gradients, arena.history[0], arena.history[-1],
                 arena.shadow, arena.multipliers, self._rate, factor, finite,
                 fresh, 0 if fresh is None else fresh.numel(),
-                update.weight_decay, *update.constants, device_function(update.rule),
-                update.history_slots, update.l1, update.keep_steps, BLOCK,
+                update.weight_decay, update.constants, device_function(update.rule),
+                update.history_slots, update.regularized, update.l1, update.keep_steps, BLOCK,
             )  # fmt: skip

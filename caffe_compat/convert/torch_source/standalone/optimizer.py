@@ -1,48 +1,32 @@
 """Caffe's updates, of the weights and of BatchNorm's statistics."""
 
 import functools
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from ....engine.update import Update
+
 
 class CaffeOptimizer(torch.optim.Optimizer):
-    """Applies one of Caffe's rules, which part from torch.optim's as soon as the rate changes.
+    """Applies one of Caffe's rules, which differ from torch.optim's as soon as the rate changes."""
 
-    `rule(g, h, v, rate, momentum, decay, delta)` gives the step and the new history, h and v.
-    """
-
-    def __init__(
-        self,
-        params: Iterable[Any],
-        rule: Callable[..., tuple[Tensor, Tensor, Tensor]],
-        momentum: float = 0,
-        decay: float = 0,
-        delta: float = 1e-8,
-        weight_decay: float = 0,
-        l1: bool = False,
-        bias_correction: bool = False,
-    ) -> None:
+    def __init__(self, params: Iterable[Any], update: Update) -> None:
         super().__init__(params, {"lr": 0, "lr_mult": 1, "decay_mult": 1})
-        self.rule, self.momentum, self.decay, self.delta = rule, momentum, decay, delta
-        self.weight_decay, self.l1, self.bias_correction = weight_decay, l1, bias_correction
+        self.update = update
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            count = group["steps"] = group.get("steps", 0) + 1
-            rate, penalty = group["lr"] * group["lr_mult"], self.weight_decay * group["decay_mult"]
-            if self.bias_correction:
-                rate *= math.sqrt(1 - self.decay**count) / (1 - self.momentum**count)
+            group["steps"] = (done := group.get("steps", 0)) + 1
+            rate = self.update.corrected(group["lr"], done) * group["lr_mult"]
             for w in group["params"]:
-                g = penalty * (w.sign() if self.l1 else w)  # even where no loss reaches
-                g = g if w.grad is None else g + w.grad
-                h, v = self.state[w].get("history") or w.new_zeros(2)
-                step, *history = self.rule(g, h, v, rate, self.momentum, self.decay, self.delta)
-                self.state[w]["history"] = history
+                g = torch.zeros_like(w) if w.grad is None else w.grad  # it decays all the same
+                decay = w.new_full((), self.update.weight_decay * group["decay_mult"])
+                history = self.state[w].get("history") or w.new_zeros(2).unbind()
+                step, *self.state[w]["history"] = self.update.step(w, g, history, rate, decay)
                 w -= step
 
 

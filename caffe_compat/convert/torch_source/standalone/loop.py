@@ -1,7 +1,6 @@
 """Caffe's training loop."""
 
 import argparse
-import itertools
 import math
 import signal
 import sys
@@ -16,7 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .data import Batch
+from ....files import set_aside
+from ....solver.policies import policy_rate  # noqa: F401 (scripts name it)
 
 Outcome = tuple[Tensor, dict[str, Tensor]]  # the loss, and the outputs by name
 
@@ -26,10 +26,10 @@ class Phase:
     """How to run one batch, where batches come from, and how many make an iteration or a test."""
 
     run: Callable[..., Outcome]
-    batches: Callable[[int], Iterable[Batch]]  # given how many were read before
+    batches: Callable[[int], Iterable[Sequence[Tensor]]]  # given how many were read before
     passes: int = 1
     read: int = 0
-    reader: Iterator[Batch] = field(default_factory=lambda: iter(()))
+    reader: Iterator[Sequence[Tensor]] = field(default_factory=lambda: iter(()))
 
     def next_pass(self, device: torch.device | str) -> Outcome:
         if (batch := next(self.reader, None)) is None:  # at the start, or after an epoch
@@ -51,18 +51,6 @@ def save_whole(contents: Any, path: Path) -> None:
     partial = path.with_name(f"{path.name}.partial")
     torch.save(contents, partial)
     partial.replace(path)
-
-
-def set_aside(*paths: Path) -> None:
-    """Move an earlier run's files to the first `set-aside/N` beside them that has room."""
-    earlier = [path.resolve() for path in paths if path.exists()]
-    for number in itertools.count(1):
-        places = [path.parent / "set-aside" / str(number) / path.name for path in earlier]
-        if not any(place.exists() for place in places):
-            break
-    for path, place in zip(earlier, places, strict=True):
-        place.parent.mkdir(parents=True, exist_ok=True)
-        print(f"The earlier {path.name} is set aside as {path.rename(place)}")
 
 
 @dataclass
@@ -87,28 +75,34 @@ class Solver:
     snapshot_after_train: bool = True
     iteration: int = 0
 
+    def __post_init__(self) -> None:
+        self.losses: deque[float] = deque(maxlen=self.average_loss)
+
     def due(self, interval: int) -> bool:
         return interval != 0 and self.iteration % interval == 0
 
     def solve(self, stopped: Callable[[], bool] = lambda: False) -> None:
         Path(f"{self.snapshot_prefix}_iter").parent.mkdir(parents=True, exist_ok=True)
-        losses: deque[float] = deque(maxlen=self.average_loss)
         while self.iteration < self.max_iter and not stopped():
             if self.due(self.test_interval) and (self.iteration or self.test_initialization):
                 self.test()
             now, shown = self.iteration, self.due(self.display)
             loss, outputs = self.step()
-            losses.append(float(loss))
-            if not math.isfinite(losses[-1]):
-                sys.exit(f"The loss is {losses[-1]} at iteration {now}: training has diverged.")
+            self.losses.append(float(loss))
+            if not math.isfinite(loss):
+                sys.exit(f"The loss is {loss} at iteration {now}: training has diverged.")
             if shown:
-                print(f"Iteration {now}, loss = {fmean(losses):g}")
+                print(f"Iteration {now}, loss = {fmean(self.losses):g}")
                 report("Train", outputs)
                 print(f"Iteration {now}, lr = {self.learning_rate(now):g}", flush=True)
             if self.due(self.snapshot):
                 self.save()
         if (self.snapshot_after_train or stopped()) and not self.due(self.snapshot):
             self.save()
+        if self.due(self.display) and not stopped():
+            self.net.train()
+            self.losses.append(self.train.next_pass(self.device)[0].item())
+            print(f"Iteration {self.iteration}, loss = {fmean(self.losses):g}")
         if self.due(self.test_interval) and not stopped():
             self.test()
         print("Optimization stopped early." if stopped() else "Optimization Done.")
@@ -152,11 +146,14 @@ class Solver:
             "iteration": self.iteration,
             "optimizer": self.optimizer.state_dict(),
             "read": [phase.read for phase in (self.train, *self.tests)],
+            "losses": list(self.losses),
             "random": torch.get_rng_state(),
             "cuda_random": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
         }
         weights_file, state_file = Path(f"{stem}.pt"), Path(f"{stem}.state.pt")
-        set_aside(weights_file, state_file)
+        earlier = [path.resolve() for path in (weights_file, state_file) if path.exists()]
+        for path, place in set_aside(*earlier).items():
+            print(f"The earlier {path.name} is set aside as {place}")
         save_whole(self.net.state_dict(), weights_file)
         save_whole(state, state_file)
 
@@ -166,6 +163,7 @@ class Solver:
         self.net.load_state_dict(torch.load(f"{stem}.pt", "cpu", weights_only=True))
         state = torch.load(f"{stem}.state.pt", "cpu", weights_only=True)
         self.iteration = state["iteration"]
+        self.losses = deque(state.get("losses", ()), self.average_loss)
         self.optimizer.load_state_dict(state["optimizer"])
         for phase, read in zip((self.train, *self.tests), state["read"], strict=True):
             phase.read, phase.reader = read, iter(())
