@@ -1,4 +1,4 @@
-"""Other libraries' files of named arrays. Each keeps a skeleton, and none is unpickled."""
+"""Weights in the files of NumPy, safetensors and PyTorch. No code in a file is ever run."""
 
 import base64
 import pickle
@@ -14,7 +14,8 @@ import numpy as np
 from ...errors import CaffeError
 from ...files import StrPath
 from ..binary import unreadable
-from .keyed import Arrays
+from .keyed import Arrays, from_flat
+from .stored import Weights
 
 # What NumPy lets out for a damaged array, whose header it parses as Python.
 NPY_FAULTS = ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError
@@ -22,14 +23,14 @@ NPY_FAULTS = ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenE
 _SKELETON = "__caffe__"
 
 
-def read_npz(path: StrPath) -> tuple[Arrays, bytes]:
+def read_npz(path: StrPath) -> Weights:
     try:
         with Path(path).open("rb") as file:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             arrays = {key: np.asarray(archive[key]) for key in archive}
     except (*NPY_FAULTS, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise unreadable(path, ".npz file of numbers") from None
-    return arrays, arrays.pop(_SKELETON, np.empty(0)).tobytes()
+    return from_flat(arrays, arrays.pop(_SKELETON, np.empty(0)).tobytes(), path)
 
 
 def write_npz(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
@@ -37,7 +38,7 @@ def write_npz(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
         np.savez(file, **arrays, **{_SKELETON: np.frombuffer(skeleton, np.uint8)})  # type: ignore[arg-type]
 
 
-def read_safetensors(path: StrPath) -> tuple[Arrays, bytes]:
+def read_safetensors(path: StrPath) -> Weights:
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -45,9 +46,9 @@ def read_safetensors(path: StrPath) -> tuple[Arrays, bytes]:
             keys, metadata = file.keys(), file.metadata() or {}
             skeleton = base64.b64decode(metadata.get(_SKELETON, ""))
             if all(file.get_slice(key).get_dtype() != "BF16" for key in keys):
-                return {key: file.get_tensor(key) for key in keys}, skeleton
+                return from_flat({key: file.get_tensor(key) for key in keys}, skeleton, path)
         with safe_open(path, "torch") as file:  # NumPy has no bfloat16
-            return {key: file.get_tensor(key).float().numpy() for key in keys}, skeleton
+            return from_flat({k: file.get_tensor(k).float().numpy() for k in keys}, skeleton, path)
     except (SafetensorError, ValueError, TypeError, AttributeError):
         raise unreadable(path, "safetensors file") from None
 
@@ -65,17 +66,22 @@ def write_safetensors(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
     Path(path).chmod(mode)
 
 
-def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
+def read_pt(path: StrPath) -> Weights:
     import torch
 
+    from .pickled import load_inert, module_weights
+
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        if weights := module_weights(state := load_inert(path), path):
+            return weights
         skeleton = base64.b64decode(getattr(state, "_metadata", {}).get(_SKELETON, ""))
-    except Exception as error:  # torch lets out whatever a damaged file leads to
-        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
-            cause = "it holds pickled objects, which could run code; save a state_dict() instead"
-            raise CaffeError(f"{path}: {cause}") from None
-        raise unreadable(path, "PyTorch state dict") from None
+    except CaffeError:
+        raise
+    except pickle.UnpicklingError:
+        cause = "it is damaged, or holds pickled objects that could run code"
+        raise CaffeError(f"{path}: {cause}; save a state_dict() instead") from None
+    except Exception:  # torch lets out whatever a damaged file leads to
+        raise unreadable(path, "PyTorch state dict or module") from None
     state = state.get("state_dict", state) if isinstance(state, Mapping) else state
     if not isinstance(state, Mapping) or not all(
         torch.is_tensor(x)
@@ -83,13 +89,16 @@ def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
         and not (x.is_meta or x.is_quantized or x.is_complex())
         for x in state.values()
     ):
-        raise CaffeError(f"{path}: it is not a state dict, with a plain tensor under each key")
+        raise CaffeError(
+            f"{path}: it is not a state dict, with a plain tensor under each key, nor a module of "
+            "to_torch's. Other pickled objects cannot be read"
+        )
     arrays, storages = {}, set()
     for key, tensor in state.items():
         tied = (storage := tensor.untyped_storage().data_ptr()) in storages
         arrays[str(key)] = tensor.detach().to(torch.float32, copy=tied).numpy()
         storages.add(storage)
-    return arrays, skeleton
+    return from_flat(arrays, skeleton, path)
 
 
 def write_pt(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:

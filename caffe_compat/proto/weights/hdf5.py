@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ...errors import CaffeError
 from ...files import StrPath, read_bytes, write_atomically
-from ..binary import array_to_blob, check_start, decoded, parse, unreadable
+from ..binary import array_to_blob, check_start, decoded, parse
 from ..schema import Message, SolverState
 from .keyed import Groups, from_groups, to_groups
 from .stored import Weights
@@ -39,9 +39,8 @@ def open_hdf5(path: StrPath, mode: str = "r") -> Iterator[Any]:
     ) as error:
         if mode == "r":
             check_start(path)
-        if "truncated" in str(error):
-            raise unreadable(path, "whole HDF5 file") from None
-        raise CaffeError(f"{path}: not the HDF5 file expected here ({error})") from None
+        cause = "not the HDF5 file expected here, or a truncated download of it"
+        raise CaffeError(f"{path}: {cause} ({error})") from None
 
 
 def write_hdf5(path: StrPath, items: Iterable[tuple[str, np.ndarray | None]]) -> None:
@@ -70,7 +69,7 @@ def read_model(path: StrPath) -> Weights:
 
 
 def write_model(path: StrPath, weights: Weights) -> None:
-    """With the skeleton, where Caffe does not look."""
+    """The layers' definitions go in an array of their own, `skeleton`, which Caffe ignores."""
     groups, skeleton = to_groups(weights)
     items = {f"data/{key}/{i}": array for key in groups for i, array in groups[key].items()}
     write_hdf5(path, [("data", None), *items.items(), ("skeleton", np.frombuffer(skeleton, "u1"))])

@@ -1,12 +1,12 @@
 """Weights as arrays under keys, as in HDF5, .npz, safetensors and .pt files.
 
-The keys alone say whose each array is. The skeleton, where a file has one, adds what they cannot:
-the order, the definitions, and the names that could not be keys.
+A key names an array's layer. A file may also hold a skeleton: a caffemodel without its values. That
+gives the layers' order and definitions, and the names that could not be keys.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -116,11 +116,11 @@ def to_flat(weights: Weights) -> tuple[Arrays, bytes]:
     return {f"{key}.{i}": a for key in groups for i, a in groups[key].items()}, skeleton
 
 
-def from_flat(arrays: Iterable[tuple[str, np.ndarray]], skeleton: bytes, path: StrPath) -> Weights:
+def from_flat(arrays: Arrays, skeleton: bytes, path: StrPath) -> Weights:
     """It takes `conv1/0`, `conv1.weight` and `layers.conv1.weight` too."""
     indexed: Groups = defaultdict(dict)
     by_role: Groups = defaultdict(dict)
-    for key, array in arrays:
+    for key, array in arrays.items():
         name, role = re.split(r"[./](?=[^./]*\Z)|\Z", key)[:2]
         if re.fullmatch(r"[0-9]{1,9}", role):
             indexed[name][int(role)] = array

@@ -29,7 +29,7 @@ class Weights:
     layers: Sequence[StoredLayer]
     path: StrPath
     skeleton: bytes = b""  # a caffemodel of these layers, less its blobs' values
-    has_module_keys: bool = False  # in place of names, as in the state dict of `to_torch`
+    has_module_keys: bool = False  # the names are keys of a `to_torch` state dict
 
     @classmethod
     def of(
@@ -49,7 +49,7 @@ class Weights:
         return [layer for layer in self.layers if layer.blobs]
 
     def parts(self) -> tuple[Message, list[tuple[Message, Sequence[StoredBlob]]]]:
-        """What `of` takes, in today's syntax. Layers that have only names stay so."""
+        """The net without its layers, and each layer with its blobs, in today's syntax."""
         try:
             net = parse(NetParameter(), self.skeleton)
             if net.layers or net.input:
