@@ -62,7 +62,7 @@ def comma_separated(text: str) -> list[str]:
 def read_net(path: StrPath) -> NetDefinition:
     param = NetParameter()
     origin = read_text(path, param)
-    use_forward_slashes(param)
+    use_forward_slashes(param, origin)
     return NetDefinition(param, origin)
 
 
@@ -70,7 +70,7 @@ def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | 
     """A net or a solver, whichever the file is. `as_written` keeps the backslashes of paths."""
     param, origin = read_net_or_solver(path)
     if not as_written:
-        use_forward_slashes(param)
+        use_forward_slashes(param, origin)
     if isinstance(param, NetParameter):
         return NetDefinition(param, origin)
     upgrade_solver(param, origin)
@@ -88,7 +88,7 @@ def read_solver(path: StrPath, settings: Sequence[str] = ()) -> SolverDefinition
     """Read a solver file, with `key=value` settings replacing its fields."""
     param = SolverParameter()
     origin = read_text(path, param)
-    use_forward_slashes(param)
+    use_forward_slashes(param, origin)
     upgrade_solver(param, origin)  # first, so that a setting of `type` replaces `solver_type`
     override(param, origin, settings)
     upgrade_solver(param, origin)

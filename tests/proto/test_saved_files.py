@@ -23,15 +23,21 @@ SAVED = {
     "no-break spaces": (["prototxt", "yaml"], lambda text: text.replace("  ", "\xa0 ").replace(": ", ":\xa0").encode()),
     "joined and pasted": (["prototxt"], lambda text: text.replace("layer {", "\ufefflayer\u200b {").encode()),
     "indented with tabs": (["prototxt", "json"], lambda text: text.replace("  ", "\t").encode()),
-    "gbk": (["prototxt", "yaml"], lambda text: text.replace("\n", " # 网络 結構\n").encode("gbk")),
-    "gbk that is UTF-8 too": (["prototxt", "yaml"], lambda text: text.replace("\n", " # 聙聟a\n").encode("gbk")),
-    "latin-1": (["prototxt", "yaml"], lambda text: text.replace("put: 4", "put: 4#2 café").encode("latin-1")),
+    "gbk": (["prototxt"], lambda text: text.replace("\n", " # 网络 結構\n").encode("gbk")),
+    "gbk that is UTF-8 too": (["prototxt"], lambda text: text.replace("\n", " # 聙聟a\n").encode("gbk")),
+    "utf-8": (["prototxt", "yaml"], lambda text: text.replace("put: 4", "put: 4#2 café 网络").encode()),
+    "latin-1": (["prototxt"], lambda text: text.replace("put: 4", "put: 4#2 café").encode("latin-1")),
 }  # fmt: skip
 
 
 def test_a_comment_in_yaml_may_be_indented_with_a_tab():
     Path("f.yaml").write_text("layer:\n\t# first\n- name: a")
     assert read_net("f.yaml").layers[0].param.name == "a"
+
+
+@pytest.mark.parametrize("way", ["gbk", "gbk that is UTF-8 too", "latin-1"])
+def test_yaml_in_another_encoding_is_refused(way):
+    assert "save the file as UTF-8" in cause("f.yaml", SAVED[way][1](clean("yaml")))
 
 
 def clean(form):
@@ -92,9 +98,9 @@ def test_a_download_cut_anywhere_inside_a_layer_says_so(form):
         ("f", r'snapshot_prefix: "data\train\new\a\b\f\r\v"', "data/train/new/a/b/f/r/v"),
         ("f", r'snapshot_prefix: "examples\mnist\test"', "examples/mnist/test"),
         ("f", r'snapshot_prefix: "C:\Users\usa"', "C:/Users/usa"),
-        ("f", r'snapshot_prefix: "runs\10\x64"', "runs/10/x64"),
         ("f", r'snapshot_prefix: "runs\2017"', "runs/2017"),
         ("f", r'snapshot_prefix: "runs\001"', "runs/001"),
+        ("f", r'snapshot_prefix: "it\047s/run\101"', "it's/runA"),
         ("f", r'snapshot_prefix: "runs\"', "runs/"),
         ("f", r'snapshot_prefix: "caf\303\251\\a b"', "café/a b"),
         ("f.json", r'{"snapshot_prefix": "data\\a\train"}', "data/a/train"),
@@ -107,6 +113,21 @@ def test_backslashes_in_paths(name, text, meant):
     assert read_solver(name).param.snapshot_prefix == meant
     write_text("converted.yaml", read_definition(name, as_written=True).param)
     assert read_solver("converted.yaml").param.snapshot_prefix == meant
+
+
+def test_a_path_means_what_it_does_in_caffe_unless_only_the_windows_path_is_there():
+    Path("f").write_text(r'net: "a\101" train_net: "b\tc" test_net: "d\\e" snapshot_prefix: "runs\10\x64"')  # fmt: skip
+
+    def paths_beside(*names):
+        for name in names:
+            Path(name).mkdir(parents=True)
+        param = read_solver("f").param
+        assert param.snapshot_prefix == "runs/10/x64"
+        return param.net, param.train_net, *param.test_net
+
+    assert paths_beside() == ("aA", "b/tc", "d/e")
+    for names in ("a/101", "b/tc", "d/e"), ("aA", "b\tc", "d\\e"):
+        assert paths_beside(*names) == names
 
 
 def test_only_paths_lose_their_backslashes_and_only_for_use():
@@ -138,7 +159,8 @@ def test_strings_in_another_encoding():
     Path("f").write_bytes('layer { top: "网" top: "络" }'.encode("gbk"))
     assert read_net("f").param.layer[0].top == [r"\xcd\xf8", r"\xc2\xe7"]
     for name, text in ("f", 'net: "é"'), ("f.json", '{"net": "é"}'), ("f.yaml", "net: é"):
-        assert cause(name, text.encode("latin-1")).startswith(f"{name}:1: this string is not UTF-8")
+        said = f"{name}:1: this {'line' if name == 'f.yaml' else 'string'} is not UTF-8"
+        assert cause(name, text.encode("latin-1")).startswith(said)
 
 
 def test_lists_count_lines_as_editors_do():

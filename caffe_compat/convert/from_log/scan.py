@@ -56,7 +56,7 @@ class Printout:
         if not self.is_ended or not any(lines):
             raise CaffeError(f"{place}this {self.kind} is cut short{_last_name(lines)}")
         origin = parse_text(Source(self.log, "\n" * self.line + "\n".join([*lines, ""])), message)
-        use_forward_slashes(message)
+        use_forward_slashes(message, origin)
         return origin
 
     def _lines(self, lead: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from ..schema import Message, repeats
 from .syntax.tree import EnumName, Plain
 
-# The schema numbers fields by age. Those not named here keep its order, in place of the "*".
+# The order in which fields are written. All others go at the "*", in the schema's order.
 _ORDER = """
     name type bottom top net train_net test_net phase include exclude source num_output
     bias_term pool kernel_size kernel_h kernel_w stride stride_h stride_w pad pad_h pad_w *

@@ -1,7 +1,8 @@
 """Nets and solvers as text: prototxt, JSON or YAML, by the file's extension."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from ...errors import CaffeError
@@ -36,17 +37,32 @@ def write_text(path: StrPath, message: Message) -> None:
     write_atomically(path, [form_of(path).dump(to_plain(message)).encode()])
 
 
-def use_forward_slashes(message: Message) -> None:
-    """Make the paths in a file from Windows work here."""
+def use_forward_slashes(message: Message, origin: Origin) -> None:
+    """Read each path that names no file, as Caffe understands it, as a path from Windows."""
+    source = origin.source
+    written = prototxt.windows_paths(source.text) if form_of(source.name) is prototxt else {}
+
+    def usable(path: str) -> str:
+        slashed = forward_slashes(path)
+        retyped = written.get(path, slashed)
+        if slashed == retyped == path:
+            return path
+        # Escapes that give a control character, unlike those of "it\047s", were not meant.
+        likeliest = retyped if re.search(r"[\0-\x1f]", path) else slashed
+        return next(filter(origin.locate, (path, retyped, slashed)), likeliest)
+
+    _map_paths(message, usable)
+
+
+def _map_paths(message: Message, change: Callable[[str], str]) -> None:
     for field, value in message.ListFields():
-        values = value if repeats(field) else [value]
         if field.message_type and not field.is_extension:
-            for inner in values:
-                use_forward_slashes(inner)
+            for inner in value if repeats(field) else [value]:
+                _map_paths(inner, change)
         elif field.name in PATH_FIELDS and repeats(field):
-            value[:] = [forward_slashes(path) for path in value]
+            value[:] = list(map(change, value))
         elif field.name in PATH_FIELDS:
-            setattr(message, field.name, forward_slashes(value))
+            setattr(message, field.name, change(value))
 
 
 def override(message: Message, origin: Origin, settings: Sequence[str]) -> None:

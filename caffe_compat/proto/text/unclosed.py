@@ -10,7 +10,7 @@ from .syntax.tree import Block, Fault, Field
 
 
 def unclosed_block(root: Block, kind: Any, text: str) -> Fault:
-    """A brace is missing, at the latest where a field of an outer block turns up in an inner."""
+    """The missing brace belongs before the first field that only an outer block can have."""
     holder = root.fields[-1]
     if stray := next(_strays(holder, [kind]), None):
         holder, before = stray

@@ -25,7 +25,7 @@ _FLOAT = re.compile(
 
 
 def value_of(word: Word, field: Any, strict: bool) -> Any:
-    """Raises Fault. `strict` is a Document's."""
+    """Raises Fault. `strict` means a prototxt, where only strings have quotes."""
     try:
         if not word.text and not word.quoted:
             raise ValueError("has no value")

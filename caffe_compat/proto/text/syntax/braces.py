@@ -1,4 +1,4 @@
-"""Where a prototxt's braces went wrong. It shows much later, but the indentation remembers."""
+"""Finding a missing or extra brace by the indentation. The parser only notices it much later."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from .tree import Block, Fault, Field
 
 
 def surplus_brace(root: Block, line: int, text: str) -> Fault:
-    """The brace on `line` closes nothing. A brace deeper than its opener came too early."""
+    """The brace on `line` closes nothing. Blame an earlier one if it is indented too far."""
     indents = _indents(text)
     margin = min((indents[field.line] for field in root.fields), default=0)
     last = max((i for i, f in enumerate(root.fields) if indents[f.line] == margin), default=0)
@@ -19,7 +19,7 @@ def surplus_brace(root: Block, line: int, text: str) -> Fault:
 
 
 def missing_brace(holder: Field, fields: list[Field], text: str) -> Fault:
-    """`holder` stays open after these fields of its own. The last may have taken its brace."""
+    """`holder` is still open after its `fields`. The brace may be missing from the last of them."""
     indents, lines = _indents(text), text.split("\n")
     while fields and fields[-1].values and isinstance(last := fields[-1].values[-1], Block):
         starts_a_line = last.end and lines[last.end - 1].lstrip().startswith("}")
@@ -35,7 +35,7 @@ def _indents(text: str) -> dict[int, int]:
 
 
 def _blocks(fields: list[Field]) -> Iterator[tuple[Field, Block]]:
-    """In the order in which they close."""
+    """Every block, with its field, in the order of their closing braces."""
     for field in fields:
         for value in field.values:
             if isinstance(value, Block):

@@ -3,13 +3,14 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from .strings import BAD_ESCAPE
 from .tree import Document, Fault, Node, Plain, Word, check_depth, document, mapping
 
-# Of valid JSON, all but the commas and colons.
+# The tokens of valid JSON, less its commas and colons.
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\w.+-]+|[{}\[\]]')
 _Tokens = Iterator[tuple[int, str]]
 
@@ -56,25 +57,25 @@ def _is_null(node: Node) -> bool:
 
 
 def _fault(error: json.JSONDecodeError) -> Fault:
+    """The cause, judged by the text on either side of where the library stopped."""
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     line, previous_line = error.lineno, before.count("\n") + 1
-    if "\n" not in rest.rstrip() and "}" not in rest and not error.msg.startswith("Extra"):
-        cause = 'the file ends early: it was cut short, or lacks a "}" or "]"'
-        return Fault(line if rest.strip() else previous_line, cause)
-    if "escape" in error.msg:
-        return Fault(line, BAD_ESCAPE)
-    if error.msg.startswith(("Unterminated", "Invalid control")):
-        return Fault(line, "a closing quote is missing, or the string holds a tab")
+    marks = Counter(_TOKEN.findall(before))
     if rest.startswith(("/", "#")):
         return Fault(line, "JSON has no comments; YAML and prototxt do")
-    if "trailing comma" in error.msg or (before.endswith(",") and rest[0] in "}]"):
-        return Fault(previous_line, 'JSON allows no "," after the last item; remove it')
-    if "','" in error.msg:
-        return Fault(previous_line, 'a "," or a closing bracket is missing')
-    if "':'" in error.msg:
-        return Fault(line, 'expected ":" after the name')
-    if error.msg.startswith("Extra"):
+    if marks["{"] == marks["}"] > 0:
         return Fault(previous_line, 'the outermost "{" is closed here, but the file goes on')
+    if "\n" not in rest.rstrip() and "}" not in rest:
+        cause = 'the file ends early: it was cut short, or lacks a "}" or "]"'
+        return Fault(line if rest.strip() else previous_line, cause)
+    if "\\" in before[-1:] + rest[0]:
+        return Fault(line, BAD_ESCAPE)
+    if rest[0] < " ":
+        return Fault(line, "a closing quote is missing, or the string holds a tab")
+    if re.match(r".?,\s*[}\]]", before[-1:] + rest):
+        return Fault(previous_line, 'JSON allows no "," after the last item; remove it')
+    if before[-1:] not in "{[,:":
+        return Fault(previous_line, 'a ":", a "," or a closing bracket is missing')
     if rest[0] in "{[]},":
         return Fault(line, f'"{rest[0]}" cannot come here; is a bracket above missing or extra?')
     return Fault(line, 'not valid JSON; names and words need straight double quotes (")')

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from ....errors import excerpt
 from .braces import surplus_brace
-from .strings import BAD_ESCAPE, CURLY_QUOTES, quote, unquote
+from .strings import BAD_ESCAPE, CURLY_QUOTES, PATH_FIELDS, quote, unquote
 from .tree import Block, Document, EnumName, Fault, Field, Plain, Word, check_depth
 
 _STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
-_SPACE = r"\s\u200b\ufeff"  # with what is unseen in pasted text, and where two files were joined
+_SPACE = r"\s\u200b\ufeff"  # with zero-width spaces, and the BOM where two files were joined
 # A comment, a string, a string left open, a word, or a mark.
 _TOKEN = re.compile(rf"""\#.*|{_STRING.pattern}|["'].*|[^{_SPACE}{{}}<>\[\]:,;=#"']+|[^{_SPACE}]""")
 _CLOSERS = {"{": "}", "<": ">"}
@@ -49,8 +49,15 @@ def _lines(plain: Plain, indent: str) -> Iterator[str]:
                 yield f"{indent}{name}: {str(value).lower()}"
 
 
+def windows_paths(text: str) -> dict[str, str]:
+    """Each string's value, with what the string says if its backslashes separate folders."""
+    tokens = (token for line in text.split("\n") if "\\" in line for token in _TOKEN.findall(line))
+    bodies = (token[1:-1] for token in tokens if token.startswith(_QUOTES))
+    return {unquote([body], is_path=True): re.sub(r"\\\\?", "/", body) for body in bodies}
+
+
 def stranger(tokens: list[str]) -> str:
-    """What among these unquoted tokens comes from another language or a word processor."""
+    """The cause, if an unquoted token comes from another language or a word processor."""
     signs = _STRANGERS.items()
     return next((cause for sign, cause in signs if any(re.search(sign, t) for t in tokens)), "")
 
@@ -114,7 +121,7 @@ class _Parser:
         if self.token.startswith(_QUOTES):
             return Word(line, self.string(field), quoted=True)
         sign, word = "-" * self.accept("-"), self.take()
-        if not word or word in _MARKS or self.token in (":", "{"):  # or it is the next name
+        if not word or word in _MARKS or self.token in (":", "{"):  # or a field's name
             raise self.fault(line, f'{excerpt(field.name)} needs a value or "{{" after its ":"')
         return Word(line, sign + word)
 
@@ -140,7 +147,7 @@ class _Parser:
                 raise self.fault(line, "a closing quote is missing")
             bodies.append(token[1:-1])
         try:
-            return unquote(bodies, field.name)
+            return unquote(bodies, field.name in PATH_FIELDS)
         except ValueError:
             raise Fault(line, BAD_ESCAPE) from None
 

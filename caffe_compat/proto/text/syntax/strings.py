@@ -13,36 +13,33 @@ BAD_ESCAPE = "a backslash in quotes starts an escape; write / or \\\\ in its pla
 
 _LETTERS = dict(zip("abfnrtv\\?'\"", "\a\b\f\n\r\t\v\\?'\"", strict=True))
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|x[0-9a-fA-F]{1,2}|u\w{4}(?:\\u\w{4})*|U\w{8}|.?)")
-# No program escapes a printable character by number: this is a folder, as in "runs\10" or "a\x64".
-_NUMBERED_FOLDER = re.compile(r"(?<!\\)\\(?!0[0-3][0-7]|177|[23][0-7]{2})x?[0-7]")
 
 _QUOTED = {code: f"\\{code:03o}" for code in (*range(32), 127)}
-_QUOTED |= {ord(_LETTERS[letter]): f"\\{letter}" for letter in 'nrt\\"'}
+_QUOTED |= {ord(_LETTERS[letter]): f"\\{letter}" for letter in 'abfnrtv\\"'}
 
-# "data\train" reads as "data", a tab and "rain". No path holds such a character on purpose.
-_UNESCAPED = {code: f"/{code:03o}" for code in range(32)}
-_UNESCAPED |= str.maketrans({_LETTERS[letter]: f"/{letter}" for letter in "abfnrtv"})
-_UNESCAPED |= str.maketrans({"\\": "/", "\x1b": "/e", "\x85": "/N", "\u2028": "/L", "\u2029": "/P"})
+# Escapes undone: "data\train" reads as "data", a tab and "rain". The last four are YAML's.
+_SLASHED = {chr(code): f"/{code:03o}" for code in range(32)}
+_SLASHED |= {_LETTERS[letter]: f"/{letter}" for letter in "abfnrtv"} | {"\\": "/"}
+_SLASHED |= {"\x1b": "/e", "\x85": "/N", "\u2028": "/L", "\u2029": "/P"}
 
 
 def quote(text: str) -> str:
     return f'"{text.translate(_QUOTED)}"'
 
 
-def unquote(bodies: list[str], field: str) -> str:
+def unquote(bodies: list[str], is_path: bool) -> str:
     """The value of what stands between each pair of quotes. Raises ValueError."""
-    if field not in PATH_FIELDS:
-        # Caffe's names are bytes. Those of another encoding stay distinct, and can be shown.
-        return _unescape(bodies).decode(errors="backslashreplace")
-    written = "".join(bodies)
     try:
-        return written if _NUMBERED_FOLDER.search(written) else _unescape(bodies).decode()
+        # Caffe's names are bytes. Those of another encoding stay distinct, and can be shown.
+        return _unescape(bodies).decode(errors="strict" if is_path else "backslashreplace")
     except ValueError:
-        return written  # its backslashes are no escapes
+        if not is_path:
+            raise
+        return "".join(bodies)  # a Windows path, whose backslashes are not escapes
 
 
 def forward_slashes(path: str) -> str:
-    return path.translate(_UNESCAPED)
+    return path.translate(str.maketrans(_SLASHED))
 
 
 def _unescape(bodies: list[str]) -> bytes:

@@ -62,7 +62,7 @@ def check_depth(depth: int, line: int) -> None:
 
 
 def mapping(line: int, pairs: Iterable[tuple[Word, Node]]) -> Block:
-    """A block of JSON or YAML. Their readers differ on what a repeated key means."""
+    """A block of JSON or YAML. A repeated key is refused, since libraries disagree on it."""
     fields: dict[str, Field] = {}
     for key, node in pairs:
         if first := fields.get(key.text):

@@ -8,7 +8,6 @@ import yaml
 from ....errors import excerpt
 from .strings import BAD_ESCAPE, CURLY_QUOTES
 from .tree import (
-    MAX_DEPTH,
     Block,
     Document,
     EnumName,
@@ -29,25 +28,21 @@ _TAGS = {
     "!",
     *(f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "map", "seq")),
 }
-# What comments in another encoding decode to, and YAML would refuse or take for a line's end.
-_OTHER_ENCODINGS = re.compile("[\x80-\x9f\ud800-\udfff]")
-# Where YAML takes no tab: a line with no value. Where it takes no web page's spaces: before one.
+# The tabs on a line without a value, and the no-break spaces before a value. YAML refuses both.
 _SPACING = re.compile(r"(?m)^(?:[ \t\xa0]+(?=#|$)|[ \xa0-]*(?:\w+:[ \xa0]+)?)")
-_NO_SPACE = 'expected ": " after the name, with the space'
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def parse(text: str) -> Document:
     text = _SPACING.sub(lambda spacing: re.sub(r"[\t\xa0]", " ", spacing[0]), text)
-    readable = _OTHER_ENCODINGS.sub("\ufffd", text)
+    if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
+        cause = "this line is not UTF-8, or has a control character; save the file as UTF-8"
+        raise Fault(text.count("\n", 0, odd.start()) + 1, cause)
     try:
-        tree = document(_Reader(readable, masked=readable != text).read())
+        tree = document(_Reader(text).read())
     except yaml.MarkedYAMLError as error:
         raise _fault(error, text.split("\n")) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, max(text.find(chr(error.character)), 0)) + 1
-        raise Fault(line, "YAML allows no control characters") from None
-    # A place for anchors that are not yet a part of anything.
+    # Keys that start with x- only hold anchors.
     tree.root.fields = [field for field in tree.root.fields if not field.name.startswith("x-")]
     return tree
 
@@ -58,8 +53,8 @@ def dump(plain: Plain) -> str:
 
 
 class _Reader:
-    def __init__(self, text: str, masked: bool) -> None:
-        self.events, self.masked = yaml.parse(text, _LOADER), masked
+    def __init__(self, text: str) -> None:
+        self.events = yaml.parse(text, _LOADER)
         self.anchors: dict[str, tuple[Node, int]] = {}  # each with its count of values
         self.written = self.aliased = 0
 
@@ -84,9 +79,8 @@ class _Reader:
         self.written += 1
         node: Node
         if isinstance(event, yaml.ScalarEvent):
-            text = event.value.replace("\ufffd", "\udcff") if self.masked else event.value
-            self.written += len(text) // 100  # a long string weighs as many short ones
-            node = Word(line, text, quoted=bool(event.style))
+            self.written += len(event.value) // 100  # a long string weighs as many short ones
+            node = Word(line, event.value, quoted=bool(event.style))
         else:
             node = []
             while not isinstance(inner := next(self.events), yaml.CollectionEndEvent):
@@ -126,29 +120,25 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _fault(error: yaml.MarkedYAMLError, lines: list[str]) -> Fault:
-    problem, context = error.problem or "", error.context or ""
-    here, start = (
-        min(mark.line + 1, len(lines)) if mark else 1
-        for mark in (error.problem_mark, error.context_mark)
-    )
-    if re.match(r"[ -]*\t", lines[here - 1]):
+def _fault(error: Any, lines: list[str]) -> Fault:
+    """The library marks where it stopped, and where the piece that it was reading began."""
+    stop, start = error.problem_mark, error.context_mark or error.problem_mark
+    here, first = (min(mark.line + 1, len(lines)) for mark in (stop, start))
+    line, opener = lines[here - 1], lines[first - 1][start.column : start.column + 1]
+    check_depth(line.count("[") + line.count("{") - line.count("]") - line.count("}"), here)
+    if re.match(r"[ -]*\t", line):
         return Fault(here, "YAML is indented with spaces; replace the tabs")
-    if "nesting" in problem + context:  # libyaml's own limit, which it meets as it looks ahead
-        check_depth(MAX_DEPTH + 1, here)
-    if "escape" in problem or "hex" in problem:
-        return Fault(here, BAD_ESCAPE)
-    if "quoted scalar" in context:
-        return Fault(start, "a closing quote is missing")
-    if "flow" in context:
-        return Fault(start, 'a bracket that opens here lacks a "," or is never closed')
-    if "simple key" in context:
-        return Fault(start, _NO_SPACE)
-    if "mapping values" in problem and re.match(r"[ -]*\w+:\S", lines[here - 2]):
-        return Fault(here - 1, _NO_SPACE)
-    if "mapping values" in problem:
-        return Fault(here, 'unexpected ":"; check the indentation, and the ": " of the line above')
-    return Fault(here, f"not valid YAML ({excerpt(problem)}); check the indentation and quotes")
+    in_token = isinstance(error, yaml.scanner.ScannerError)
+    if in_token and opener in ("'", '"'):
+        escapes = "\\" in line[: stop.column + 1]
+        return Fault(here, BAD_ESCAPE) if escapes else Fault(first, "a closing quote is missing")
+    if opener in ("[", "{"):
+        return Fault(first, 'a bracket that opens here lacks a "," or is never closed')
+    for number in (first, max(first - 1, 1)) if in_token else ():
+        if re.match(r"[ -]*\w+(:\S| *=| +[^ :])", lines[number - 1]):
+            return Fault(number, 'expected ": " after the name, with the space')
+    cause = f"not valid YAML ({excerpt(error.problem)}); check the indentation and quotes"
+    return Fault(first if in_token else here, cause)
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
