@@ -54,6 +54,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     parser = _parser(words[:1] if words and words[0] in COMMANDS else COMMANDS)
     args = parser.parse_args(words, argparse.Namespace(argv=words))
+    if args.version:
+        from importlib.metadata import version  # slow to import
+
+        print(f"caffe-compat {version('caffe-compat')}, with torch {version('torch')}")
+        return 0
     if not args.command:
         parser.print_help()
         return 0
@@ -112,6 +117,7 @@ def _parser(names: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "caffe-compat", description="Caffe on PyTorch: run Caffe's files unchanged."
     )
+    parser.add_argument("--version", "-version", action="store_true", help="print the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name in names:
         module = import_module(f".{name.replace('-', '_')}", __package__)
