@@ -87,7 +87,6 @@ def _claimed(definition: SolverDefinition) -> AbstractContextManager[None]:
 def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Ranks"]:
     from ..engine.devices import requested_gpus
     from ..engine.ranks.group import ALONE
-    from ..engine.ranks.launch import launched
     from ..engine.ranks.member import joined
 
     count = args.ranks or (len(requested_gpus(args.gpu)) if args.gpu else None)
@@ -97,7 +96,11 @@ def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Rank
                 f"the flags ask for {count} rank(s) here, but {place.local_count} were started"
             )
         return joined(place) if place.count > 1 else nullcontext(ALONE)
-    return launched(count, args.argv) if count and count > 1 else nullcontext(ALONE)
+    if not count or count == 1:
+        return nullcontext(ALONE)
+    from ..engine.ranks.launch import launched
+
+    return launched(count, args.argv)
 
 
 def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "Solver":

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from caffe_compat.engine import devices
-from caffe_compat.engine.ranks import gradients, pulse
+from caffe_compat.engine.ranks import gradients, heartbeat, member
 from caffe_compat.engine.ranks.place import Place
 from caffe_compat.engine.runner import Runner
 from caffe_compat.errors import CaffeError
@@ -81,9 +81,9 @@ def start(flags="", count=2, prepare=None, own_flags=()):
 
 
 def hasten(then=None):
-    """A bucket for each blob, a quick pulse, and the threads that one of two launched ranks has."""
+    """A bucket for each blob, a quick heartbeat, and the threads that one of two launched ranks has."""
     torch.set_num_threads(max(1, torch.get_num_threads() // 2))
-    gradients.MIN_BUCKET_BYTES, pulse.INTERVAL = 1, 0.05
+    gradients.MIN_BUCKET_BYTES, heartbeat.INTERVAL = 1, 0.05
     if then:
         then()
 
@@ -186,7 +186,7 @@ def test_a_signal_to_any_rank_stops_all_with_a_snapshot():
 
 
 def slow_tests():
-    pulse.SILENCE, score = timedelta(seconds=2), Runner.score
+    member.SILENCE, score = timedelta(seconds=2), Runner.score
     Runner.score = lambda runner: (time.sleep(3), score(runner))[1]
 
 
@@ -208,7 +208,7 @@ def test_when_a_rank_is_killed_the_others_stop(killed):
 
 
 def impatient():
-    pulse.SILENCE, pulse.GRACE = timedelta(seconds=2), 0.1
+    member.SILENCE, heartbeat.GRACE = timedelta(seconds=2), 0.1
 
 
 def test_a_rank_that_falls_silent_is_taken_for_dead():
@@ -278,11 +278,34 @@ def test_the_launcher_leaves_no_process_and_the_run_resumes(killed):
     assert launcher.status() == (1 if killed == "the other" else -signal.SIGKILL)
     wait_until(lambda: not is_running(other))
     assert launcher.log.count("error: another rank has died") == 1
+    assert ("rank 1 was killed by signal 9" in launcher.log) == (killed == "the other")
     assert len(list(Path("logs").iterdir())) == 1
     finish(start("-snapshot run_iter_5.solverstate --set max_iter=10"))
     resumed = stored("run_iter_10")
     finish(start("--set max_iter=10"))
     assert_close(resumed, stored("run_iter_10"), 0)
+
+
+def in_the_foreground():
+    impatient()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.mark.skipif(not Path("/proc/thread-self/children").exists(), reason="needs Linux")
+def test_the_launcher_leaves_signals_to_the_solver():
+    write_solver("max_iter: 100000000")
+    launcher = Started(f"{TRAIN} --ranks 2", prepare=in_the_foreground)
+    launcher.wait_for("Iteration 1 ")
+    (other,) = children(launcher.process.pid)
+    os.kill(launcher.process.pid, signal.SIGHUP)
+    wait_until(lambda: list(Path().glob("*.solverstate")))
+    os.kill(other, signal.SIGSTOP)  # for longer than its silence would be borne between machines
+    time.sleep(3.5)
+    os.kill(other, signal.SIGCONT)
+    os.kill(launcher.process.pid, signal.SIGINT)
+    assert launcher.status() == 0, launcher.log
+    assert len(list(Path().glob("*.solverstate"))) == 2
+    assert not is_running(other)
 
 
 @pytest.mark.parametrize(

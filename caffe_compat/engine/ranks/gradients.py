@@ -54,7 +54,7 @@ class GradientSum:
             bucket.awaited = len(bucket.blobs)
         self._unsent = self._buckets.copy()
         yield
-        while self._unsent:  # those with a blob that no loss reaches, and all before them
+        while self._unsent:  # a blob that no loss reaches holds up its bucket and the later ones
             self._send_next()
         for work in self._sent:
             work.wait()  # on a GPU, it is the stream that waits

@@ -1,4 +1,4 @@
-"""What the ranks' hosts tell each other. It goes through gloo, so no GPU is waited for."""
+"""Small exchanges between ranks. They go through gloo, on the CPU, so none waits for a GPU."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -9,11 +9,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ...errors import CaffeError
-from .pulse import Pulse
+from .heartbeat import Heartbeat
 
 _T = TypeVar("_T")
 
-UNLIMITED = timedelta(days=20)  # the pulse notices a dead rank; this still fits 32 bits of ms
+UNLIMITED = timedelta(days=20)  # as a timeout, which must fit 32 bits of milliseconds
 
 
 class Ranks:
@@ -26,7 +26,7 @@ class Ranks:
         return self.rank == 0
 
     def check(self) -> None:
-        """Raise if another rank has failed. It asks nobody, so one rank may call it alone."""
+        """Raise if another rank has failed. Unlike the rest, one rank may call it alone."""
 
     def any(self, *flags: bool) -> list[bool]:
         """Whether each flag is set on any rank."""
@@ -55,13 +55,13 @@ ALONE = Ranks()
 class Joined(Ranks):
     """Several ranks. Each must make the same calls in the same order."""
 
-    def __init__(self, pulse: Pulse) -> None:
-        self.rank, self.count, self._pulse = dist.get_rank(), dist.get_world_size(), pulse
+    def __init__(self, heartbeat: Heartbeat) -> None:
+        self.rank, self.count, self._heartbeat = dist.get_rank(), dist.get_world_size(), heartbeat
         self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=UNLIMITED))
 
     def check(self) -> None:
-        if self._pulse.fault:
-            raise CaffeError(self._pulse.fault)
+        if self._heartbeat.fault:
+            raise CaffeError(self._heartbeat.fault)
 
     def any(self, *flags: bool) -> list[bool]:
         counts = torch.tensor(flags, dtype=torch.int32)

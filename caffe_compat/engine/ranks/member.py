@@ -12,11 +12,12 @@ from datetime import timedelta
 import torch.distributed as dist
 
 from ...errors import CaffeError
-from .group import Joined, Ranks
+from .group import UNLIMITED, Joined, Ranks
+from .heartbeat import Heartbeat
 from .place import Place
-from .pulse import Pulse
 
 JOIN_TIMEOUT = timedelta(minutes=5)
+SILENCE = timedelta(seconds=60)
 
 
 @contextmanager
@@ -28,7 +29,8 @@ def joined(place: Place, check: Callable[[], None] = lambda: None) -> Iterator[R
             dist.init_process_group(
                 "gloo", timeout=JOIN_TIMEOUT, world_size=place.count, rank=place.rank, store=store
             )
-            pulse = Pulse()
+            # Ranks that we launched share a machine. Silence there is only Ctrl-Z.
+            heartbeat = Heartbeat(UNLIMITED if place.store else SILENCE)
     except (RuntimeError, ValueError, TimeoutError) as error:
         raise CaffeError(
             f"rank {place.rank} of {place.count} could not join the others: {error}\n"
@@ -36,21 +38,21 @@ def joined(place: Place, check: Callable[[], None] = lambda: None) -> Iterator[R
         ) from None
     try:
         with _following(place.launcher):
-            yield Joined(pulse)
-        pulse.end()
-        if pulse.fault:
-            raise CaffeError(pulse.fault)
+            yield Joined(heartbeat)
+        heartbeat.end()
+        if heartbeat.fault:
+            raise CaffeError(heartbeat.fault)
     except (Exception, KeyboardInterrupt) as error:
-        pulse.end(str(error) or type(error).__name__)
-        own = pulse.failed == place.rank
+        heartbeat.end(str(error) or type(error).__name__)
+        own = heartbeat.failed == place.rank
         if isinstance(error, KeyboardInterrupt) or (own and not isinstance(error, CaffeError)):
             raise
-        if place.store and place.rank and pulse.failed is not None:
+        if place.store and place.rank and heartbeat.failed is not None:
             raise SystemExit(1) from None  # rank 0 reports it, on the same stderr
-        raise error if own else CaffeError(pulse.fault) from None
+        raise error if own else CaffeError(heartbeat.fault) from None
     finally:
         dist.destroy_process_group()
-        pulse.close()
+        heartbeat.close()
 
 
 def _fresh_store(place: Place, check: Callable[[], None]) -> dist.Store:
@@ -84,7 +86,7 @@ def _fresh_store(place: Place, check: Callable[[], None]) -> dist.Store:
 
 @contextmanager
 def _following(launcher: int) -> Iterator[None]:
-    """Take the launcher's death as SIGTERM, and then as a fault: the run has not finished."""
+    """If the launcher dies, stop with a snapshot as on SIGTERM, and then raise."""
     ended, orphaned = threading.Event(), threading.Event()
 
     def watch() -> None:

@@ -9,22 +9,22 @@ from typing import cast
 import torch.distributed as dist
 
 INTERVAL = 1.0  # seconds between beats
-SILENCE = timedelta(seconds=60)  # after which a rank is taken for dead
-GRACE = 30.0  # seconds that a rank has to stop by itself
+GRACE = 30.0  # seconds that a rank has to exit after a fault, before it is ended
 
 LOST = "another rank has died or cannot be reached"
 
 
-class Pulse:
+class Heartbeat:
     """A thread in each rank, which tells the others every second how that rank is doing.
 
     So the ranks' own exchanges need no time limit, and may wait out the longest test.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, silence: timedelta) -> None:
+        """A rank that says nothing for this long is taken for dead."""
         self.fault = ""  # why the run cannot go on
         self.failed: int | None = None  # the rank that reported it, if one lived to
-        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=SILENCE))
+        self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=silence))
         self._outcome: str | None = None
         self._ending, self._ended, self._left = (threading.Event() for _ in range(3))
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -46,7 +46,7 @@ class Pulse:
         except RuntimeError:
             self.fault = LOST
         self._ended.set()
-        # Nothing interrupts a wait for a GPU or a machine that will never answer.
+        # The main thread may be stuck for ever, waiting for a GPU or a machine that is gone.
         if not self._left.wait(GRACE):
             print(f"error: {self.fault or LOST}", file=sys.stderr, flush=True)
             os._exit(1)
