@@ -1,41 +1,99 @@
-"""The one exception that users see as a message, and how it is shown."""
+"""Faults as values, the one exception that carries them to the user, and how they are shown."""
 
-import re
-from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from importlib import import_module
-from itertools import islice
-from pathlib import Path
 from types import ModuleType
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
 
 _QUOTED_WIDTH = 120
 
-# The text files read so far, by the name that messages call them. No other file is quoted,
-# whatever a layer's name makes a message look like.
-quotable: dict[str, Path] = {}
+
+@dataclass(frozen=True)
+class Place:
+    """A file, or the flag that overrode it, with any line and layer."""
+
+    file: str
+    line: int = 0
+    text: str = field(default="", compare=False)  # of that line
+    layer: str | None = None
+
+    def __str__(self) -> str:
+        layer = "" if self.layer is None else f': layer "{printable(self.layer)}"'
+        return self.file + f":{self.line}" * bool(self.line) + layer
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """Something to tell the user. As text it is `file:line: cause`, and then its hint."""
+
+    cause: str
+    hint: str = ""  # starts with the punctuation that joins it to the cause
+    place: Place | None = None
+    severity: Severity = field(default="error", compare=False)
+
+    @classmethod
+    def of(cls, message: object) -> "Diagnostic":
+        return message if isinstance(message, Diagnostic) else cls(str(message))
+
+    def __str__(self) -> str:
+        return (f"{self.place}: " if self.place else "") + self.cause + self.hint
+
+    def hinting(self, *hints: str) -> "Diagnostic":
+        return replace(self, hint="".join([self.hint, *hints]))
+
+    def escaped(self) -> "Diagnostic":
+        """On one line, whatever the names in it hold."""
+        place = self.place and replace(self.place, file=printable(self.place.file))
+        return replace(self, cause=printable(self.cause), hint=printable(self.hint), place=place)
+
+    def moved(self, old: str, new: str) -> "Diagnostic":
+        """As it reads once the files in one folder are in another."""
+        place = self.place and replace(self.place, file=self.place.file.replace(old, new))
+        cause, hint = (text.replace(old, new) for text in (self.cause, self.hint))
+        return replace(self, cause=cause, hint=hint, place=place)
+
+    def quote(self) -> list[str]:
+        """The line of the file that it is about, if there is one."""
+        if not self.place or not (text := self.place.text.strip()):
+            return []
+        return [f"{self.place.line:>6} | {excerpt(text.expandtabs(1), _QUOTED_WIDTH)}"]
+
+    def shown(self) -> str:
+        """For the terminal."""
+        return "\n".join([*map(printable, str(self).split("\n")), *self.quote()])
 
 
 class CaffeError(Exception):
-    """A fault in the user's files, flags or machine. Its text is complete without a traceback.
+    """Faults in the user's files, flags or machine, each given as a Diagnostic or as a cause.
 
-    The text has a line for each fault, which starts with `file:line: ` where there is one.
+    Its text has a line for each, and is complete without a traceback.
     """
+
+    @property
+    def faults(self) -> list[Diagnostic]:
+        return list(map(Diagnostic.of, self.args))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
+
+    def shown(self) -> str:
+        return "\n".join(fault.shown() for fault in self.faults)
 
     @property
     def __notes__(self) -> list[str]:  # type: ignore[override]
         """Python prints these under the message."""
-        quotes = filter(None, map(_quote, str(self).split("\n")))
+        quotes = (line for fault in self.faults for line in fault.quote())
         return [*quotes, *self.__dict__.get("notes", ())]
 
     def add_note(self, note: str) -> None:
         self.__dict__.setdefault("notes", []).append(note)
 
 
-def render(message: str) -> str:
-    """A message for the terminal: under each `file:line: cause` goes that line of the file."""
-    shown = []
-    for fault in message.split("\n"):
-        shown += [printable(fault), *filter(None, [_quote(fault)])]
-    return "\n".join(shown)
+def line_error(path: object, number: int, line: str, cause: str) -> CaffeError:
+    """At a line of a list, such as one of images."""
+    return CaffeError(Diagnostic(cause, place=Place(str(path), number, line)))
 
 
 def printable(text: str) -> str:
@@ -45,16 +103,6 @@ def printable(text: str) -> str:
 
 def excerpt(text: str, width: int = 60) -> str:
     return printable(text[:width]) + "..." * (len(text) > width)
-
-
-def _quote(fault: str) -> str | None:
-    place = re.match(r"(.+?):([1-9]\d{0,8}): ", fault)
-    if not place or not (path := quotable.get(place[1])) or not path.is_file():
-        return None
-    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-        if line := next(islice(file, int(place[2]) - 1, None), "").strip():
-            return f"{place[2]:>6} | {excerpt(line.expandtabs(1), _QUOTED_WIDTH)}"
-    return None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

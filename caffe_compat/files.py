@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .errors import CaffeError, printable, quotable
+from .errors import CaffeError, printable
 from .glog import log
 
 StrPath = str | os.PathLike[str]
@@ -52,12 +52,11 @@ def diagnose(content: bytes) -> str:
 
 
 def decode(content: bytes, path: StrPath) -> str:
-    """The text of a file, whose lines errors may then quote. Comments come in every encoding."""
+    """The text of a file. Comments come in every encoding."""
     if cause := diagnose(content):
         raise CaffeError(f"{path}: {cause}")
     if b"\0" in content:
         raise CaffeError(f"{path}: a text file was expected here, but this one is binary")
-    quotable[str(path)] = Path(path).absolute()
     text = content.decode("utf-8-sig", errors="surrogateescape")
     return re.sub(r"\r\n?", "\n", text)
 
@@ -165,7 +164,7 @@ class Output:
             raise CaffeError(f"cannot write {self.target}: {error.strerror or error}") from None
         except CaffeError as error:
             folder = str(self.target).removesuffix(self.target.name)
-            error.args = (str(error).replace(f"{stage}{os.sep}", folder),)
+            error.args = tuple(x.moved(f"{stage}{os.sep}", folder) for x in error.faults)
             raise
 
     def _check(self, path: Path) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
-from ..errors import CaffeError, is_out_of_memory, render
+from ..errors import CaffeError, is_out_of_memory
 from ..glog import log_also_to, log_to_stderr, new_log_file
 from .flags import add_log_flags, import_layers
 
@@ -77,11 +77,11 @@ def _run(words: list[str]) -> int:
     except (CaffeError, OSError) as error:
         if isinstance(error, BrokenPipeError) or args.command == "python":
             raise  # a script's own line matters
-        return _fail(str(error))
+        return _fail(error if isinstance(error, CaffeError) else CaffeError(error))
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
-        return _fail(_out_of_memory(str(error)))
+        return _fail(CaffeError(_out_of_memory(str(error))))
     return 0
 
 
@@ -108,8 +108,8 @@ def _out_of_memory(error: str) -> str:
     return f"out of memory{sizes}. Halve batch_size and, to train alike, double iter_size"
 
 
-def _fail(message: str) -> int:
-    print(f"error: {render(message)}", file=sys.stderr)
+def _fail(error: CaffeError) -> int:
+    print(f"error: {error.shown()}", file=sys.stderr)
     return 1
 
 

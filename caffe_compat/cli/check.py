@@ -37,7 +37,7 @@ def run(args: Namespace) -> None:
 
 def _check(args: Namespace, findings: Findings) -> None:
     definition = read_definition(args.file)
-    from ..lint.check import Checker
+    from ..views.check import Checker
 
     checker = Checker(findings, args.weights, dict(args.input_shape), args.run_python)
     if not isinstance(definition, NetDefinition):

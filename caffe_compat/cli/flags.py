@@ -109,7 +109,7 @@ def solver_from(args: Namespace) -> SolverDefinition:
     state = solver.param.train_state
     if state.level and not args.level:
         where = solver.origin.at("train_state").at("level")
-        log.warning(f"{where}: as in Caffe, -level (0 unless given) replaces this level")
+        log.warning(where.describe("as in Caffe, -level (0 unless given) replaces this level"))
     state.level = args.level
     state.stage.extend(args.stage)
     return solver

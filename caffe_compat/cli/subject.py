@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import render
+from ..errors import Diagnostic
 from .flags import add_state_flags, caffe_flag
 from .input_shapes import add_input_shape_flag
 
@@ -35,6 +35,6 @@ def subject_from(args: Namespace) -> "Subject":
     return read_subject(args.file, args.phase, args.level, args.stage, args.run_python)
 
 
-def warn(messages: Iterable[str]) -> None:
+def warn(messages: Iterable[Diagnostic]) -> None:
     for message in messages:
-        print(f"warning: {render(message)}", file=sys.stderr)
+        print(f"warning: {message.shown()}", file=sys.stderr)

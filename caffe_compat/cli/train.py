@@ -104,9 +104,9 @@ def _ranks(args: Namespace, place: Place | None) -> AbstractContextManager["Rank
 
 
 def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "Solver":
-    from ..lint.check import log_warnings
     from ..solver.latest import latest_snapshot
     from ..solver.solver import Solver
+    from ..views.check import log_warnings
 
     engine = engine_from(args, training=True, solver=definition)
     if ranks.count > 1:

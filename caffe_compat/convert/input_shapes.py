@@ -29,7 +29,7 @@ def input_shapes(
             raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
     net, batched = _outline(model, given)
     tops = (value for node in net.nodes if not node.bottoms for value in node.tops)
-    shapes = {net.wiring.names[value]: net.shapes[value] for value in tops}
+    shapes = {net.names[value]: net.shapes[value] for value in tops}
     crops = {top: layer.param.transform_param.crop_size for top, layer in _images(training).items()}
     for top, layer in _images(model.definition.layers).items():
         if may_guess or not net.guessed or top in given or layer.param.transform_param.crop_size:
@@ -39,10 +39,11 @@ def input_shapes(
         if not crops.get(top):
             raise _ask_for_shape(layer, top, shapes[top])
         given[top] = (*shapes[top][:2], crops[top], crops[top])
-        notes.append(layer.describe(f"taken to be {describe(given[top])}, the crop of training"))
+        cause = f"taken to be {describe(given[top])}, the crop of training"
+        notes.append(str(layer.describe(cause)))
         return input_shapes(model, names, given, training, notes, may_guess)
     if net.guessed or not given:
-        notes += net.assumptions
+        notes += map(str, net.assumptions)
     return shapes
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from ..errors import CaffeError
+from ..errors import CaffeError, Diagnostic
 from ..graph.memory import require_memory
 from ..graph.net import Net
 from ..graph.outline import InputShapes, Outline, partial_outline
@@ -48,16 +48,16 @@ class Model:
             yield best
         others = [net for net in best.alternatives if not self._faults(net)]
         if faults and not others:
-            raise CaffeError("\n".join([*best.assumptions, *faults]))
+            raise CaffeError(*best.assumptions, *faults)
         yield from others
 
-    def _faults(self, net: Outline) -> list[str]:
+    def _faults(self, net: Outline) -> list[Diagnostic]:
         weights = self.weights
         return net.faults or (misfits(matches(net, weights), weights.path) if weights else [])
 
     def net(self, phase: int = TEST, fills: bool = True) -> Net:
         """With its weights; or else its fillers' if it `fills`, or random ones that tell more."""
-        net = next(self.outlines(phase))
+        net = Net.of(next(self.outlines(phase)))
         require_memory([net])
         if self.weights or fills:
             net.noise.stream.chosen = False  # no user's seed, so replaced fillers need not run

@@ -81,9 +81,9 @@ def _export(job: Job, source: Model, model: Model, path: Path) -> float:
     if silenced := [f'"{name}"' for name in net.outputs if name not in outputs]:
         job.notes.append(f"The net ends in Silence, so the export returns {', '.join(silenced)}")
     for (value, axis), layer in fixed_axes(net).items():
-        size, name = net.shapes[value][axis], net.wiring.names[value]
+        size, name = net.shapes[value][axis], net.names[value]
         cause = f'it cuts to a fixed size, so axis {axis} of "{name}" is fixed at {size}'
-        job.notes.append(layer.definition.describe(cause))
+        job.notes.append(str(layer.definition.describe(cause)))
     if not model.weights and net.learnables:
         job.notes.append("Without -weights, the weights are those that the net's fillers make")
     run = _exported(net, path)

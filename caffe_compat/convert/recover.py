@@ -88,4 +88,4 @@ def drop_unknown_fields(model: Model, notes: list[str]) -> None:
             continue
         if not is_score(layer.param):
             raise layer.error("it has options from a fork of Caffe; use the published prototxt")
-        notes.append(layer.describe("its options from a fork of Caffe are left out"))
+        notes.append(str(layer.describe("its options from a fork of Caffe are left out")))

@@ -104,5 +104,5 @@ def load_state(module: nn.Module, state: dict[str, Tensor], path: StrPath, name:
             f"but {theirs.get(key, 'absent')} in the file"
             for key in faults[:10]
         ]
-        raise CaffeError("\n".join([f"{path}: {len(faults)} tensor(s) do not fit {name}", *lines]))
+        raise CaffeError(f"{path}: {len(faults)} tensor(s) do not fit {name}", *lines)
     module.load_state_dict(state, strict=False)

@@ -72,7 +72,7 @@ def blobs_of(net: Net, inputs: Arrays) -> Arrays:
 
 
 def _last_values(net: Net) -> dict[str, int]:
-    return {name: value for value, name in enumerate(net.wiring.names)}
+    return {name: value for value, name in enumerate(net.names)}
 
 
 @torch.no_grad()
@@ -120,7 +120,7 @@ def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
         for top in wanted.intersection(node.tops):
             before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
             blob = _Expected(values[top], before, kind == "Softmax", top in decided)
-            expected[net.wiring.names[top]] = blob
+            expected[net.names[top]] = blob
     return Trial(inputs, expected)
 
 

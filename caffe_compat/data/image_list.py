@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import CaffeError
+from ..errors import CaffeError, line_error
 from ..files import read_lines
 from .datum import Colour, decode_image, resize_image
 from .records import Record, Records
@@ -25,7 +25,7 @@ class ImageList(Records):
         for number, line in read_lines(path):
             *name, last = line.rsplit(maxsplit=1)
             if not name or not (label := _LISTED_LABEL.fullmatch(last)):
-                raise CaffeError(f"{path}:{number}: {_list_fault(line)}")
+                raise line_error(path, number, line, _list_fault(line))
             self.entries.append((os.fsencode(name[0].replace("\\", "/")), label[1].encode()))
         if not self.entries:
             raise CaffeError(f"{path}: it lists no images")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import CaffeError
+from ..errors import CaffeError, line_error
 from ..files import read_lines
 from ..proto.schema import Message
 from .datum import decode_image, resize_image
@@ -66,7 +66,8 @@ class Windows:
                     yield Window(self.options.root_folder + image, label, box), overlap
         except ValueError:
             cause = "not in the format of a window file" if word else "the file is cut short"
-            raise CaffeError(f"{self.path}:{number}: {cause}") from None
+            line = dict(read_lines(self.path)).get(number, "")
+            raise line_error(self.path, number, line, cause) from None
 
     def batches(self, start: Position) -> Iterator[list[np.ndarray]]:
         size, mirror = self.options.batch_size, self.transform.mirror

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from ..errors import CaffeError
+from ..errors import CaffeError, Diagnostic
 from ..layers.base import LAYER_TYPES, MANY, layer_type
 from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import Message, enum_name
 
 
-def layer_faults(layer: LayerDefinition) -> Iterator[str]:
+def layer_faults(layer: LayerDefinition) -> Iterator[Diagnostic]:
     """An unknown type, or numbers of bottoms and tops that the type does not take."""
     param = layer.param
     try:
         kind = layer_type(layer)
     except CaffeError as unknown:
-        yield str(unknown)
+        yield from unknown.faults
         return
     tops = len(param.top) or int(kind.is_loss)
     for noun, count, (least, most) in (
@@ -36,7 +36,7 @@ def layer_faults(layer: LayerDefinition) -> Iterator[str]:
 
 def name_faults(
     layers: Sequence[LayerDefinition], left_out: Sequence[LayerDefinition], state: Message
-) -> Iterator[str]:
+) -> Iterator[Diagnostic]:
     """Bottoms that nothing has produced, and tops that something has."""
     producers: dict[str, LayerDefinition] = {}
     readers: Counter[str] = Counter()  # of each name's latest value
@@ -48,8 +48,8 @@ def name_faults(
                 missing.add(name)
                 hint = _whereabouts(name, layers[i + 1 :], left_out, state)
                 hint = hint or _likely_meant(layer, j, layers[:i])
-                cause = f'no earlier layer produces bottom "{name}"{hint}'
-                yield layer.describe(cause, ("bottom", j))
+                cause = f'no earlier layer produces bottom "{name}"'
+                yield layer.describe(cause, ("bottom", j)).hinting(hint)
         readers.update(param.bottom)
         for j, name in enumerate(param.top):
             in_place = param.bottom[j : j + 1] == [name]

@@ -37,7 +37,7 @@ def return_silenced(net: Net) -> None:
     if net.loss_weights or not computed.isdisjoint(net.outputs.values()):
         return
     ends = computed & _silenced(net)
-    named = net.outputs | {net.wiring.names[value]: value for value in sorted(ends)}
+    named = net.outputs | {net.names[value]: value for value in sorted(ends)}
     net.outputs = dict(sorted(named.items()))
     net.nodes = [
         replace(x, bottoms=tuple(v for v in x.bottoms if v not in ends), stops=())

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from ..errors import Diagnostic
 from ..layers.base import Layer
 from ..proto.binary import Shape
 from ..proto.definitions import LayerDefinition
@@ -63,6 +64,8 @@ class Graph:
     inputs: dict[str, int] = field(default_factory=dict)
     # In the order of a solverstate's history, which has frozen blobs and statistics too.
     learnables: list[Learnable] = field(default_factory=list)
+    faults: list[Diagnostic] = field(default_factory=list)  # met in building it
+    unknown: set[int] = field(default_factory=set)  # the values whose shapes those hide
 
     def __post_init__(self) -> None:
         nodes = self.nodes

@@ -6,14 +6,14 @@ import torch
 
 from ..files import StrPath
 from ..glog import log
+from ..lint.hazards import hazards
+from ..lint.net_warnings import ignored_options
 from ..proto.definitions import read_net
 from ..proto.schema import TEST, TRAIN, NetState
 from ..rng.stream import RandomStream
 from .exposed import expose
-from .hazards import hazards
 from .memory import require_memory
 from .net import Net
-from .options import ignored_options
 from .state import merged_state
 from .weights import initialize_from
 
@@ -34,7 +34,7 @@ def load_net(
     require_memory([net], keeps_tops=keeps_tops)
     initialize_from(net, weights)
     iter_size = 1 if state.phase == TRAIN else None
-    for warning in *ignored_options(net.wiring.layers), *hazards(net, iter_size):
+    for warning in *ignored_options(net), *hazards(net, iter_size):
         log.warning(warning)
     return net
 

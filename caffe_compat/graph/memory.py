@@ -18,7 +18,7 @@ from ..layers.base import Layer
 from ..layers.data import BatchSource
 from ..layers.sources import BufferedSource
 from ..proto.binary import describe
-from .net import Net
+from .graph import Graph
 
 FLOAT_BYTES = 4
 # Where a container sees its own limit, under each version of Linux's cgroups.
@@ -27,7 +27,7 @@ _VIEWS = "Crop", "Dropout", "Flatten", "Permute", "Reshape", "Slice", "Split"
 
 
 def require_memory(
-    nets: Sequence[Net], history_slots: int | None = None, keeps_tops: bool = False
+    nets: Sequence[Graph], history_slots: int | None = None, keeps_tops: bool = False
 ) -> None:
     """With `history_slots`, the first net is to be trained. pycaffe `keeps_tops` in view."""
     room, trained = machine_memory(), None if history_slots is None else nets[0]
@@ -49,23 +49,23 @@ def require_memory(
         layer, shape = max(blobs, key=lambda blob: prod(blob[1]))
         raise layer.error(f"{cause}. Its largest weights, {describe(shape)}, are this layer's")
     value = max(range(len(net.shapes)), key=lambda v: prod(net.shapes[v]))
-    largest = f'"{net.wiring.names[value]}", {describe(net.shapes[value])}'
+    largest = f'"{net.names[value]}", {describe(net.shapes[value])}'
     source = net.sequence[0]
     field = (source.options_name, "batch_size") if isinstance(source, BatchSource) else ()
     remedy = "Use a smaller batch" + ", and make up for it with iter_size" * (net is trained)
     raise source.error(f"{cause}. Its largest top is {largest}. {remedy}", *field)
 
 
-def stored_values(net: Net) -> int:
+def stored_values(net: Graph) -> int:
     """As in a caffemodel, where each layer has its own copy of what it shares."""
     return sum(prod(spec.shape) for layer in net.sequence for spec in layer.blob_specs)
 
 
-def learnable_values(net: Net) -> int:
+def learnable_values(net: Graph) -> int:
     return sum(learnable.blob.numel() for learnable in net.learnables)
 
 
-def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
+def _peak_values(net: Graph, training: bool, keeps_tops: bool) -> int:
     """The most that a forward pass holds at once, if every layer that could work in place did."""
     keeping: Collection[Layer] = _keeping_for_backward(net) if training else ()
     buffer: dict[int, int] = {}  # of each value
@@ -73,7 +73,8 @@ def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
     held = peak = sum(
         prod(s) for x in net.sequence if isinstance(x, BufferedSource) for s in x.shapes
     )
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
+    for node in net.nodes:
+        layer = node.layer
         first = buffer[node.bottoms[0]] if node.bottoms else None
         alone = layer.param.top == layer.param.bottom if keeps_tops else holders[first] == 1
         reuses = layer.param.type in _VIEWS or (layer.caffe_runs_in_place and alone)
@@ -88,11 +89,11 @@ def _peak_values(net: Net, training: bool, keeps_tops: bool) -> int:
     return peak
 
 
-def _keeping_for_backward(net: Net) -> set[Layer]:
+def _keeping_for_backward(net: Graph) -> set[Layer]:
     learning = {layer for each in net.learnables if each.lr_mult for layer, _ in each.users}
     differentiated, keeping = set[int](), set[Layer]()
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
-        if layer in learning or not differentiated.isdisjoint(node.bottoms):
+    for node in net.nodes:
+        if (layer := node.layer) in learning or not differentiated.isdisjoint(node.bottoms):
             differentiated.update(set(node.tops) - net.blocked)
             if layer.caffe_backward_reads and (layer in learning or not layer.blob_specs):
                 keeping.add(layer)

@@ -6,16 +6,28 @@ in the net follows it, and the place of one layer differs between a net's phases
 
 import re
 
+from torch import nn
+
 from ..layers.base import Layer
 from ..proto.weights.stored import StoredLayer, Weights
-from .net import Net
+from .graph import Graph
 
 
-def by_module_key(net: Net, model: Weights) -> dict[Layer, StoredLayer]:
+def module_keys(graph: Graph) -> dict[str, Layer]:
+    """Caffe's names may repeat, be empty, hold dots, or be those of ModuleDict's methods."""
+    keys, reserved = dict[str, Layer](), nn.ModuleDict()
+    for index, layer in enumerate(graph.sequence):
+        key = layer.name.replace(".", "_") or layer.param.type
+        while key in keys or hasattr(reserved, key):
+            key += f"_{index}"
+        keys[key] = layer
+    return keys
+
+
+def by_module_key(net: Graph, model: Weights) -> dict[Layer, StoredLayer]:
     stored = {layer.name.replace(".", "_"): layer for layer in model.holders()}
     found, numbered = {}, []
-    for key, layer in net.layers.items():
-        assert isinstance(layer, Layer)
+    for key, layer in module_keys(net).items():
         stem = layer.name.replace(".", "_") or layer.param.type
         if layer.blob_specs and key != stem:
             numbered.append((stem, layer))

@@ -1,4 +1,4 @@
-"""A net as an ordinary nn.Module."""
+"""A Graph that can run: it has no faults, and it holds blobs and a source of randomness."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -6,114 +6,48 @@ from typing import Any
 from torch import Tensor, nn
 
 from .. import layers as _registered  # noqa: F401
-from ..errors import CaffeError, printable
-from ..layers.base import Context, Layer, layer_type
+from ..errors import CaffeError
+from ..layers.base import Layer
 from ..layers.data import ResumableSource
-from ..layers.sources import Input
-from ..proto.binary import Shape, describe
-from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.definitions import NetDefinition
 from ..proto.schema import Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
-from .definition_faults import layer_faults
+from .build import Builder
 from .executor import Call, execute
-from .graph import Graph, Node, Values
-from .parameters import Learnable, add_learnables
-from .provenance import explained
-from .wiring import MAX_FAULTS, MISSING, wire
+from .graph import Graph, Values
+from .module_keys import module_keys
 
 
 class Net(Graph, nn.Module):
     """The layers that a definition has in one state. Their blobs exist after `initialize`."""
 
-    # In `faults`, leaving out the layers that they affect, rather than raising.
-    keeps_faults = False
-
     def __init__(
         self, definition: NetDefinition, state: Message, stream: RandomStream, index: int = 0
     ) -> None:
         """`index` tells apart the nets that share a stream."""
+        self._adopt(Builder(definition, state, Noise(stream, index)).build())
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Net":
+        """With the very layers of a Graph, such as an Outline or the result of a pass."""
+        net = cls.__new__(cls)
+        net._adopt(graph)
+        return net
+
+    def _adopt(self, graph: Graph) -> None:
+        if graph.faults:
+            raise CaffeError(*graph.faults)
         nn.Module.__init__(self)
-        self.name: str = definition.param.name
-        self.origin = definition.origin
-        self.force_backward: bool = definition.param.force_backward
-        self.noise = Noise(stream, index)
-        wiring, self.faults = wire(definition, state)
-        self.wiring = wiring
-        self.outputs, self.loss_weights = wiring.outputs, wiring.loss_weights
-        self.inputs: dict[str, int] = {}
-        self.shapes: list[Shape] = []  # of each value, as first set up
-        self.unknown = {MISSING}  # values whose shapes a fault hides
+        Graph.__init__(self, **graph.parts())
+        self.noise = self.sequence[0].context.noise
+        self.layers = nn.ModuleDict(module_keys(self))
+        self.data_layers = [layer for layer in self.sequence if isinstance(layer, ResumableSource)]
+        self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
         # If set, it sees each value that `run` makes, and fusion leaves every named blob in view.
         self.observer: Callable[[int, Tensor], None] | None = None
         # Where the observer keeps tensors. A replayed pass calls no observer, and restores this.
         self.seen: dict[Any, Tensor] = {}
-        self.layers = nn.ModuleDict()
-        self.nodes: list[Node] = []
-        # In the order of a solverstate's history, which has frozen blobs and statistics too.
-        self.learnables: list[Learnable] = []
-        self._shared: dict[str, Learnable] = {}
-        for index in range(len(wiring.layers)):
-            self.shapes += self._shape_layer(index, state.phase)
-        self.names = wiring.names
-        self.__post_init__()
-        if len(self.faults) >= MAX_FAULTS:
-            self.faults.append(f"{self.origin}: more faults may follow these")
-        if self.faults and not self.keeps_faults:
-            raise CaffeError("\n".join(map(printable, self.faults)))
-        self.data_layers = [layer for layer in self.sequence if isinstance(layer, ResumableSource)]
-        self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
-
-    def _shape_layer(self, index: int, phase: int) -> list[Shape]:
-        """Add a layer and return its tops' shapes. After a fault, go on as far as can be known."""
-        wiring = self.wiring
-        definition, bottoms, tops = wiring.layers[index], wiring.bottoms[index], wiring.tops[index]
-        if self._is_worth_trying(definition) and self.unknown.isdisjoint(bottoms):
-            try:
-                return self._append(self._new_layer(index, phase), bottoms, tops)
-            except CaffeError as fault:
-                self.faults.append(explained(str(fault), wiring, self.shapes, index))
-        in_place = len(bottoms) == 1 and definition.param.top == definition.param.bottom
-        if in_place and bottoms[0] not in self.unknown:
-            return [self.shapes[bottoms[0]]]
-        self.unknown.update(tops)
-        return [()] * len(tops)
-
-    def _is_worth_trying(self, layer: LayerDefinition) -> bool:
-        return not self.faults or (len(self.faults) < MAX_FAULTS and not any(layer_faults(layer)))
-
-    def _new_layer(self, index: int, phase: int) -> Layer:
-        definition = self.wiring.layers[index]
-        phase_is_fixed = definition.param.HasField("phase")
-        if not phase_is_fixed:
-            definition.param.phase = phase
-        layer = layer_type(definition)(definition, Context(self.noise, index))
-        layer.phase_is_fixed = phase_is_fixed
-        return layer
-
-    def _append(self, layer: Layer, bottoms: tuple[int, ...], tops: tuple[int, ...]) -> list[Shape]:
-        param, shapes = layer.param, [self.shapes[value] for value in bottoms]
-        try:
-            layer.setup(*shapes)
-            top_shapes = layer.top_shapes(*shapes)
-        except RuntimeError as refusal:  # torch's, of sizes that no check of ours foresaw
-            described, reason = " and ".join(map(describe, shapes)), str(refusal).split("\n")[0]
-            raise layer.error(f"it cannot take {described}: {reason}") from None
-        for shape in top_shapes:
-            layer.check_size(shape)
-        if param.blobs:
-            layer.check_blobs(param.blobs, "its definition")
-        add_learnables(layer, self.learnables, self._shared)
-        if isinstance(layer, Input):
-            self.inputs |= zip(param.top, tops, strict=True)
-        # Caffe's names may repeat, be empty, hold dots, or be those of ModuleDict's methods.
-        key = layer.name.replace(".", "_") or param.type
-        while hasattr(self.layers, key):
-            key += f"_{len(self.nodes)}"
-        self.layers[key] = layer
-        stops = [i for i, on in enumerate(param.propagate_down) if not (on or self.force_backward)]
-        self.nodes.append(Node(layer.definition, bottoms, tops, tuple(stops), (layer,), layer))
-        return top_shapes
 
     def initialize(self, unfilled: Collection[Layer] = ()) -> None:
         """Allocate and fill the blobs, drawing from the stream in Caffe's order."""
@@ -154,7 +88,7 @@ class Net(Graph, nn.Module):
         return values
 
     def _given(self, inputs: Sequence[Tensor], named: dict[str, Tensor]) -> Values:
-        sources = [{self.wiring.names[v]: v for v in n.tops} for n in self.nodes if not n.bottoms]
+        sources = [{self.names[v]: v for v in n.tops} for n in self.nodes if not n.bottoms]
         by_name = dict(zip(self.inputs, inputs, strict=False)) | named
         wanted = self.inputs.copy()
         for tops in sources:

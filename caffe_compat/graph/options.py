@@ -1,7 +1,8 @@
 """Blocks of options, such as `pooling_param`, written in a layer whose type does not read them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
+from ..errors import Diagnostic
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import CAFFE_LAYER_TYPES, LayerParameter
 
@@ -41,7 +42,6 @@ def stray_blocks(layer: LayerDefinition) -> Iterator[tuple[str, str]]:
             yield block, f"{kind} ignores {block}: {fix}"
 
 
-def ignored_options(layers: Iterable[LayerDefinition]) -> Iterator[str]:
-    for layer in layers:
-        for block, sentence in stray_blocks(layer):
-            yield layer.describe(sentence, block)
+def with_stray_blocks(fault: Diagnostic, layer: LayerDefinition) -> Diagnostic:
+    """An option that seems to be missing may have been written in another type's block."""
+    return fault.hinting(*(f". {sentence}" for _, sentence in stray_blocks(layer)))

@@ -1,11 +1,11 @@
-"""A net's shapes, without its data and with nothing allocated."""
+"""A net's Graph without its data: what `check`, `summary`, `draw` and `convert` start from."""
 
 import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 
-from ..errors import CaffeError, excerpt
+from ..errors import CaffeError, Diagnostic, excerpt
 from ..layers.base import Layer
 from ..layers.custom import Custom
 from ..layers.python import Python
@@ -14,9 +14,11 @@ from ..proto.binary import Shape
 from ..proto.definitions import NetDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import CAFFE_LAYER_TYPES, Message
+from ..rng.noise import Noise
 from ..rng.stream import RandomStream
-from .net import Net
-from .provenance import with_stray_blocks
+from .build import Builder
+from .graph import Graph, Node
+from .options import with_stray_blocks
 from .stand_in import GUESSES, StandIn, absent_files
 from .state import merged_state
 
@@ -27,14 +29,102 @@ _NOT_RUN = "its code is run only with --run-python"
 _MOST_NAMED = 8
 
 
-class Outline(Net):
-    """A net in which a data layer that lacks its files is a StandIn. It cannot run.
+class _Outliner(Builder):
+    """Puts a StandIn for each data layer that lacks its files, and runs no untrusted code."""
 
-    A file that is only looked at must not run code, so unless it `runs_python`, it leaves out
-    its Python layers and all that is computed from them.
+    def __init__(
+        self,
+        definition: NetDefinition,
+        state: Message,
+        given: InputShapes,
+        runs_python: bool,
+        guess: int,
+    ) -> None:
+        super().__init__(definition, state, Noise(RandomStream(0)))
+        self._runs_python, self._guess = runs_python, guess
+        tops = [top for x in self.graph.nodes if not x.bottoms for top in x.definition.param.top]
+        self._given = {name or "".join(tops[:1]): shape for name, shape in given.items()}
+        for name in sorted(self._given.keys() - set(tops)):
+            hint = suggestion(name, tops) or f"; its inputs are {', '.join(tops)}"
+            self.faults.append(Diagnostic(f'--input-shape: the net has no input "{name}"', hint))
+        # The Python layers that were left out, each with the names of the tops that it hides.
+        self.unrun: dict[Node, list[str]] = {}
+        self._hidden_by: dict[int, Node] = {}
+        # By the index of each layer that was tried: what it said, or None if it was set up.
+        self.refusals: dict[int, Diagnostic | None] = {}
+        self.blamed: dict[Diagnostic, int] = {}  # the index of the layer behind each fault
+
+    def add(self, index: int, node: Node) -> Node:
+        param = node.definition.param
+        is_given = not node.bottoms and not self._given.keys().isdisjoint(param.top)
+        if node.type == "Python" and not self._runs_python and not is_given:
+            self.unrun[node] = []
+            self._hide(node, behind=node)
+            return node
+        if hiders := [self._hidden_by[v] for v in node.bottoms if v in self._hidden_by]:
+            self._hide(node, behind=hiders[0])
+        earlier, added = len(self.faults), super().add(index, node)
+        if not self.unknown.isdisjoint(node.bottoms):
+            self._check_options(index, node)
+        self.blamed |= {fault.escaped(): index for fault in self.faults[earlier:]}
+        return added
+
+    def _hide(self, node: Node, behind: Node) -> None:
+        self.unknown.update(node.tops)
+        self._hidden_by |= dict.fromkeys(node.tops, behind)
+        self.unrun[behind] += node.definition.param.top if node.type != "Split" else ()
+
+    def _check_options(self, index: int, node: Node) -> None:
+        """A layer whose bottom is unknown is still at fault if it says the same to unlike ones."""
+        is_stock = node.type in CAFFE_LAYER_TYPES and node.type != "Python"
+        if not is_stock or len(node.bottoms) != 1 or not self.is_worth_trying(node):
+            return
+        said = set()
+        for shape in _PROBES:
+            try:
+                return self.new_layer(index).setup(shape)
+            except CaffeError as error:
+                said.add(error.faults[0])
+        if len(said) == 1:
+            self.refusals[index] = fault = said.pop()
+            self.faults.append(with_stray_blocks(fault, node.definition))
+
+    def new_layer(self, index: int) -> Layer:
+        layer = super().new_layer(index)
+        if layer.param.bottom:
+            return layer
+        given = {top: shape for top, shape in self._given.items() if top in layer.param.top}
+        if isinstance(layer, Input):
+            _reshape_inputs(layer, given)
+        elif isinstance(layer, Python) and not self._runs_python:
+            return StandIn(layer, given, self._guess, layer.definition.describe(_NOT_RUN))
+        elif given or absent_files(layer):
+            return StandIn(layer, given, self._guess)
+        return layer
+
+    def set_up(self, layer: Layer, node: Node) -> Layer:
+        index, is_users = layer.context.index, isinstance(layer, Python | Custom)
+        self.refusals[index] = None
+        try:
+            return super().set_up(layer, node)
+        except CaffeError as error:
+            failure = error
+        except Exception as error:
+            if not is_users:
+                raise
+            failure = layer.error(f"its code raised {excerpt(repr(error), 200)}", "python_param")
+        if is_users and node.tops and not node.bottoms:  # it may have failed for lack of its data
+            return self.set_up(StandIn(layer, {}, self._guess, failure.faults[0]), node)
+        self.refusals[index] = failure.faults[0]
+        raise failure
+
+
+class Outline(Graph):
+    """A Graph that may have faults, and may rest on one of the GUESSES at its absent data.
+
+    A file that is only looked at must not run code, so unless it `runs_python`, its Python
+    layers, and all that is computed from them, are not set up.
     """
-
-    keeps_faults = True
 
     def __init__(
         self,
@@ -45,28 +135,14 @@ class Outline(Net):
         guess: int = 0,
     ) -> None:
         self._recipe, self._guess = (definition, state, given, runs_python), guess
-        self._runs_python = runs_python
-        self._unrun: dict[int, list[str]] = {}  # each Python layer left out, and the tops it hides
-        self._hider: dict[int, int] = {}  # the first such layer behind each value
-        self._refusals: dict[int, str] = {}  # in the own words of each layer that was tried, or ""
-        self._layer_of: dict[str, int] = {}  # each fault that came of one
-        super().__init__(definition, state, RandomStream(0))
+        builder = _Outliner(*self._recipe, guess)
+        super().__init__(**builder.build().parts())
+        self._refusals, self._blamed = builder.refusals, builder.blamed
         stand_ins = [layer for layer in self.sequence if isinstance(layer, StandIn)]
         self.guessed = any(layer.guessed for layer in stand_ins)
-        self.assumptions = [line for layer in stand_ins for line in layer.assumptions()]
-        self.assumptions += map(self._unknown_shapes, self._unrun)
-
-    @property
-    def is_whole(self) -> bool:
-        return not self.faults and not self._unrun
-
-    def _unknown_shapes(self, index: int) -> str:
-        layer, names = self.wiring.layers[index], list(dict.fromkeys(self._unrun[index]))
-        listed = ", ".join(f'"{excerpt(name)}"' for name in names[:_MOST_NAMED])
-        more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-        effect = f", so these shapes are unknown: {listed}{more}" * bool(names)
-        remedy = "; --input-shape also gives them" * bool(names and not layer.param.bottom)
-        return layer.describe(_NOT_RUN + effect + remedy, "python_param")
+        self.is_whole = not self.faults and not builder.unrun
+        self.assumptions = [note for layer in stand_ins for note in layer.assumptions()]
+        self.assumptions += (_not_run(node, tops) for node, tops in builder.unrun.items())
 
     @cached_property
     def alternatives(self) -> list["Outline"]:
@@ -75,21 +151,20 @@ class Outline(Net):
         return [Outline(*self._recipe, guess) for guess in guesses if guess != self._guess]
 
     @cached_property
-    def doubts(self) -> list[str]:
+    def doubts(self) -> list[Diagnostic]:
         """Those of its faults that may come only from a wrong guess."""
-        faults = self._layer_of.items() if self.guessed else ()
+        faults = self._blamed.items() if self.guessed else ()
         return [fault for fault, i in faults if i in self._refusals and not self._is_certain(i)]
 
     def _is_certain(self, index: int) -> bool:
         others = [net for net in self.alternatives if index in net._refusals]
-        said = {net._refusals[index] for net in others}
+        said, node = {net._refusals[index] for net in others}, self.nodes[index]
         if said == {self._refusals[index]}:
             return True
-        layer, bottoms = self.wiring.layers[index], self.wiring.bottoms[index]
-        if not others or "" in said or layer.param.type not in ("Concat", "Eltwise"):
+        if not others or None in said or node.type not in ("Concat", "Eltwise"):
             return False
-        # Branches that follow the data's size on the same axes, and yet never agree.
-        sizes = (zip(*(x.shapes[v] for x in (self, *others)), strict=False) for v in bottoms)
+        # No data will do for branches that follow its size on the same axes, and yet never agree.
+        sizes = (zip(*(x.shapes[v] for x in (self, *others)), strict=False) for v in node.bottoms)
         return len({tuple(len(set(axis)) > 1 for axis in each) for each in sizes}) == 1
 
     def rests_on_guess(self, name: str) -> bool:
@@ -104,82 +179,14 @@ class Outline(Net):
             shapes[layer.name] += [spec.shape for spec in layer.blob_specs]
         return {name: tuple(each) for name, each in shapes.items()}
 
-    @cached_property
-    def _given_shapes(self) -> dict[str, Shape]:
-        tops = [top for x in self.wiring.layers if not x.param.bottom for top in x.param.top]
-        given = {name or "".join(tops[:1]): shape for name, shape in self._recipe[2].items()}
-        for name in sorted(given.keys() - set(tops)):
-            hint = suggestion(name, tops) or f"; its inputs are {', '.join(tops)}"
-            self.faults.append(f'--input-shape: the net has no input "{name}"{hint}')
-        return given
 
-    def _shape_layer(self, index: int, phase: int) -> list[Shape]:
-        param, tops = self.wiring.layers[index].param, self.wiring.tops[index]
-        is_given = not param.bottom and not self._given_shapes.keys().isdisjoint(param.top)
-        if param.type == "Python" and not self._runs_python and not is_given:
-            self._unrun[index] = []
-            self._hide(index, behind=index)
-            return [()] * len(tops)
-        if hiders := [self._hider[v] for v in self.wiring.bottoms[index] if v in self._hider]:
-            self._hide(index, behind=hiders[0])
-        known = self.unknown.isdisjoint(self.wiring.bottoms[index])
-        earlier, shapes = len(self.faults), super()._shape_layer(index, phase)
-        if not known:
-            self.faults += self._option_faults(index, phase)
-        self._layer_of |= dict.fromkeys(self.faults[earlier:], index)
-        return shapes
-
-    def _hide(self, index: int, behind: int) -> None:
-        param, tops = self.wiring.layers[index].param, self.wiring.tops[index]
-        self.unknown.update(tops)
-        self._hider |= dict.fromkeys(tops, behind)
-        self._unrun[behind] += param.top if param.type != "Split" else ()
-
-    def _option_faults(self, index: int, phase: int) -> list[str]:
-        """Of a layer whose bottom's shape is unknown: what it says to quite different ones."""
-        definition, said = self.wiring.layers[index], set()
-        stock = definition.param.type in CAFFE_LAYER_TYPES and definition.param.type != "Python"
-        if not stock or len(definition.param.bottom) != 1 or not self._is_worth_trying(definition):
-            return []
-        for shape in _PROBES:
-            try:
-                self._new_layer(index, phase).setup(shape)
-                return []
-            except CaffeError as fault:
-                said.add(str(fault))
-        if len(said) > 1:
-            return []
-        (self._refusals[index],) = said
-        return [with_stray_blocks(self._refusals[index], definition)]
-
-    def _new_layer(self, index: int, phase: int) -> Layer:
-        layer = super()._new_layer(index, phase)
-        if layer.param.bottom:
-            return layer
-        given = {top: shape for top, shape in self._given_shapes.items() if top in layer.param.top}
-        if isinstance(layer, Input):
-            _reshape_inputs(layer, given)
-        elif isinstance(layer, Python) and not self._runs_python:
-            return StandIn(layer, given, self._guess, layer.definition.describe(_NOT_RUN))
-        elif given or absent_files(layer):
-            return StandIn(layer, given, self._guess)
-        return layer
-
-    def _append(self, layer: Layer, bottoms: tuple[int, ...], tops: tuple[int, ...]) -> list[Shape]:
-        index, is_users = layer.context.index, isinstance(layer, Python | Custom)
-        self._refusals[index] = ""
-        try:
-            return super()._append(layer, bottoms, tops)
-        except CaffeError as error:
-            fault = error
-        except Exception as error:
-            if not is_users:
-                raise
-            fault = layer.error(f"its code raised {excerpt(repr(error), 200)}", "python_param")
-        if is_users and tops and not bottoms:  # it may well want its data
-            return self._append(StandIn(layer, {}, self._guess, str(fault)), bottoms, tops)
-        self._refusals[index] = str(fault)
-        raise fault
+def _not_run(node: Node, tops: list[str]) -> Diagnostic:
+    names = list(dict.fromkeys(tops))
+    listed = ", ".join(f'"{excerpt(name)}"' for name in names[:_MOST_NAMED])
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    effect = f", so these shapes are unknown: {listed}{more}" * bool(names)
+    remedy = "; --input-shape also gives them" * bool(names and not node.bottoms)
+    return node.definition.describe(_NOT_RUN, "python_param").hinting(effect, remedy)
 
 
 def _reshape_inputs(layer: Source, given: InputShapes) -> None:
@@ -206,7 +213,7 @@ def partial_outline(
     recipe = definition, state, input_shapes or {}, runs_python
     best = Outline(*recipe)
     for guess in range(1, len(GUESSES)) if best.guessed else ():
-        if not best._layer_of:
+        if not best._blamed:
             break
         best = max(best, Outline(*recipe, guess), key=lambda net: len(net.sequence))
     return best
@@ -221,5 +228,5 @@ def outline(
     """A net without faults, which shows its data's real shapes where the data is there."""
     net = partial_outline(definition, state, input_shapes, runs_python)
     if net.faults:
-        raise CaffeError("\n".join([*net.faults, *(net.assumptions if net.doubts else [])]))
+        raise CaffeError(*net.faults, *(net.assumptions if net.doubts else []))
     return net

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from ..data.transform import Transform, transform_of
+from ..errors import Diagnostic
 from ..layers.base import Layer
 from ..layers.data import BatchSource, ImageSource
 from ..layers.sources import Source
@@ -62,7 +63,9 @@ class StandIn(Source):
     `failure` is why the real layer could not be set up, if not for a file that is absent.
     """
 
-    def __init__(self, real: Layer, given: dict[str, Shape], guess: int, failure: str = "") -> None:
+    def __init__(
+        self, real: Layer, given: dict[str, Shape], guess: int, failure: Diagnostic | None = None
+    ) -> None:
         super().__init__(real.definition, real.context)
         self.given, self.guess, self.absent = given, guess, absent_files(real)
         self.reasons = [failure] if failure else [self._not_found(*key) for key in self.absent]
@@ -93,15 +96,15 @@ class StandIn(Source):
             label = [label, (*label, 1, *shape[2:]), shape][self.guess % 3]
         self.shapes = [shape, *(self.given.get(name, label) for name in others)]
 
-    def assumptions(self) -> list[str]:
-        """A line for each thing that was done without."""
+    def assumptions(self) -> list[Diagnostic]:
+        """A note for each thing that was done without."""
         basis = " by a guess; --input-shape sets it" if self.guessed else self.basis
         first, *others = zip(self.param.top, map(describe, self.shapes), strict=True)
         labels = (f' and "{top}" to be {shape}' for top, shape in others if not self.has_labels)
         taken = f', so "{first[0]}" is taken to be {first[1]}{"".join(labels)}{basis}'
-        return [reason + taken * (i == 0) for i, reason in enumerate(self.reasons)]
+        return [reason.hinting(taken * (i == 0)) for i, reason in enumerate(self.reasons)]
 
-    def _not_found(self, block: str, field: str) -> str:
+    def _not_found(self, block: str, field: str) -> Diagnostic:
         name = getattr(getattr(self.param, block), field)
         return self.definition.describe(f'"{name}" was not found', block, field)
 

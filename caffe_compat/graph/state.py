@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..errors import Diagnostic
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import Message, NetState
 
@@ -21,7 +22,7 @@ def is_included(layer: LayerDefinition, state: Message) -> bool:
     return not any(_meets(state, rule) for rule in exclude)
 
 
-def rule_faults(layers: Sequence[LayerDefinition]) -> Iterator[str]:
+def rule_faults(layers: Sequence[LayerDefinition]) -> Iterator[Diagnostic]:
     for layer in layers:
         if layer.param.include and layer.param.exclude:
             yield layer.describe("give include rules or exclude rules, not both", "exclude")

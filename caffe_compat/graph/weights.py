@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from ..errors import CaffeError, printable
+from ..errors import CaffeError, Diagnostic, printable
 from ..files import StrPath
 from ..glog import log
 from ..layers.base import Layer
+from ..lint.statistics import zero_factors
 from ..proto.binary import ABSENT, StoredBlob, blob_fits, check_size, describe
 from ..proto.schema import NetParameter
 from ..proto.weights import caffemodel
@@ -17,20 +18,20 @@ from ..proto.weights.files import read_weights
 from ..proto.weights.hdf5 import write_hdf5
 from ..proto.weights.keyed import is_plain_key, is_storable
 from ..proto.weights.stored import Weights, numbered
+from .graph import Graph
 from .memory import FLOAT_BYTES, stored_values
 from .module_keys import by_module_key
 from .net import Net
-from .statistics import zero_factors
 
 Matches = dict[Layer, list[StoredBlob]]
 Reader = Callable[[Tensor], np.ndarray]
 
 
-def blob_holders(net: Net) -> dict[tuple[str, int], Layer]:
+def blob_holders(net: Graph) -> dict[tuple[str, int], Layer]:
     return dict(numbered((layer.name, layer) for layer in net.sequence if layer.blob_specs))
 
 
-def matches(net: Net, model: Weights) -> Matches:
+def matches(net: Graph, model: Weights) -> Matches:
     """The stored blobs of each layer that the model names."""
     if model.has_module_keys:
         return {layer: list(stored.blobs) for layer, stored in by_module_key(net, model).items()}
@@ -45,7 +46,7 @@ def matches(net: Net, model: Weights) -> Matches:
     return found
 
 
-def _add_shared(net: Net, found: Matches) -> None:
+def _add_shared(net: Graph, found: Matches) -> None:
     """Where a file has a shared blob only under its owner, give it to the other users too."""
     for learnable in net.learnables:
         (owner, source), *sharers = learnable.users
@@ -57,25 +58,25 @@ def _add_shared(net: Net, found: Matches) -> None:
                     blobs[index] = replace(blob, shape=layer.blob_specs[index].shape, legacy=False)
 
 
-def misfits(found: Matches, path: StrPath) -> list[str]:
-    """A line for each layer whose stored blobs have other shapes than its own."""
+def misfits(found: Matches, path: StrPath) -> list[Diagnostic]:
+    """A fault for each layer whose stored blobs have other shapes than its own."""
     faults = []
     for layer, blobs in found.items():
         try:
             layer.check_blobs(blobs, str(path))
         except CaffeError as misfit:
-            faults.append(str(misfit))
+            faults += misfit.faults
     return list(dict.fromkeys(faults))
 
 
-def no_match(net: Net, model: Weights) -> CaffeError:
+def no_match(net: Graph, model: Weights) -> CaffeError:
     held = [printable(layer.name) for layer in model.holders()]
     listed = ", ".join(held[:5]) + (", ..." if len(held) > 5 else "")
     detail = f"it has weights for {listed}" if held else "it holds no weights"
     return CaffeError(f"{model.path}: it matches no layer of {net.origin}: {detail}")
 
 
-def unfilled(net: Net, models: Sequence[Weights]) -> list[Layer]:
+def unfilled(net: Graph, models: Sequence[Weights]) -> list[Layer]:
     """The layers with a blob that neither a model nor their own definition gives."""
     given = {layer for model in models for layer in matches(net, model)}
     given |= {layer for layer in net.sequence if layer.param.blobs}
@@ -95,7 +96,7 @@ def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:
     load_weights([net], models, copy=False)
 
 
-def load_weights(nets: Sequence[Net], models: Sequence[Weights], copy: bool = True) -> None:
+def load_weights(nets: Sequence[Graph], models: Sequence[Weights], copy: bool = True) -> None:
     """Copy in each model in turn, and name the first net's layers that none of them fills."""
     for model in models:
         _load(nets, model, copy)
@@ -108,12 +109,12 @@ def load_weights(nets: Sequence[Net], models: Sequence[Weights], copy: bool = Tr
         log.warning(layer.definition.describe("not in the weights, so left as its fillers made it"))
 
 
-def _load(nets: Sequence[Net], model: Weights, copy: bool) -> None:
+def _load(nets: Sequence[Graph], model: Weights, copy: bool) -> None:
     found = {layer: blobs for net in nets for layer, blobs in matches(net, model).items()}
     if not found and any(net.learnables for net in nets):
         raise no_match(nets[0], model)
     if faults := misfits(found, model.path):
-        raise CaffeError("\n".join([*faults, "To train a layer afresh, rename it."]))
+        raise CaffeError(*faults, "To train a layer afresh, rename it.")
     for warning in zero_factors(matches(nets[0], model), model.path):
         log.warning(warning)
     for layer, blobs in found.items():
@@ -125,25 +126,25 @@ def _load(nets: Sequence[Net], model: Weights, copy: bool) -> None:
                 blob.data = array.view(blob.shape)
 
 
-def _namesakes(net: Net, source: Net) -> list[tuple[Layer, Layer]]:
+def _namesakes(net: Graph, source: Graph) -> list[tuple[Layer, Layer]]:
     sources = blob_holders(source)
     return [(layer, sources[key]) for key, layer in blob_holders(net).items() if key in sources]
 
 
-def sharing_faults(net: Net, source: Net) -> dict[Layer, CaffeError]:
+def sharing_faults(net: Graph, source: Graph) -> dict[Layer, Diagnostic]:
     faults = {}
     for pair in _namesakes(net, source):
         here, there = (", ".join(describe(s.shape) for s in each.blob_specs) for each in pair)
         if here != there:
             cause = f"its blobs are {here} in the test net, but {there} in the train net"
-            faults[pair[0]] = pair[0].error(cause)
+            faults[pair[0]] = pair[0].definition.describe(cause)
     return faults
 
 
-def share_weights(net: Net, source: Net) -> None:
+def share_weights(net: Graph, source: Graph) -> None:
     """Make each layer of `net` use the very blobs of the layer of its name in `source`."""
     if faults := sharing_faults(net, source):
-        raise CaffeError("\n".join(map(str, faults.values())))
+        raise CaffeError(*faults.values())
     for layer, namesake in _namesakes(net, source):
         for index, blob in enumerate(namesake.storage):
             layer.share_blob(index, blob)
@@ -157,13 +158,13 @@ def stored_blobs(layer: Layer, data: Reader, diff: Reader | None = None) -> list
     ]
 
 
-def net_weights(net: Net, data: Reader, diff: Reader | None = None) -> Weights:
+def net_weights(net: Graph, data: Reader, diff: Reader | None = None) -> Weights:
     layers = ((layer.param, stored_blobs(layer, data, diff)) for layer in net.sequence)
     return Weights.of(NetParameter(name=net.name), layers, str(net.origin))
 
 
 def write_model(
-    path: StrPath, net: Net, data: Reader, diff: Reader | None = None, hdf5: bool = False
+    path: StrPath, net: Graph, data: Reader, diff: Reader | None = None, hdf5: bool = False
 ) -> None:
     if not hdf5:
         caffemodel.write(path, net_weights(net, data, diff))
@@ -180,7 +181,7 @@ def write_model(
     write_hdf5(path, items)
 
 
-def check_savable(net: Net, hdf5: bool, with_diffs: bool = False) -> None:
+def check_savable(net: Graph, hdf5: bool, with_diffs: bool = False) -> None:
     """Raise now what `write_model` would."""
     if hdf5:
         _check_hdf5_names(net)
@@ -188,7 +189,7 @@ def check_savable(net: Net, hdf5: bool, with_diffs: bool = False) -> None:
     check_size(f"{net.origin}: its caffemodel", FLOAT_BYTES * stored_values(net) * (1 + with_diffs))
 
 
-def _check_hdf5_names(net: Net) -> None:
+def _check_hdf5_names(net: Graph) -> None:
     """A name with a slash becomes nested groups, which we read back and Caffe passes over."""
     for (name, repeat), layer in blob_holders(net).items():
         if repeat or not is_storable(name):

@@ -7,33 +7,22 @@ Split layer, so every value has at most one reader.
 import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from itertools import chain, islice
 
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import LayerParameter, Message
 from .definition_faults import is_loss, layer_faults, name_faults
+from .graph import Graph, Node
 from .state import is_included, rule_faults
 
 MAX_LAYERS = 50_000
 MAX_FAULTS = 50  # after which no more are looked for
 UNNAMED_LOSS = "(automatic)"
-MISSING = -1  # the value of a bottom that no layer produces
 
 
-@dataclass
-class Wiring:
-    layers: list[LayerDefinition] = field(default_factory=list)
-    bottoms: list[tuple[int, ...]] = field(default_factory=list)
-    tops: list[tuple[int, ...]] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)  # of each value
-    producers: list[int] = field(default_factory=list)  # the layer of each value
-    loss_weights: dict[int, float] = field(default_factory=dict)
-    outputs: dict[str, int] = field(default_factory=dict)  # the unread values, sorted by name
-
-
-def wire(definition: NetDefinition, state: Message) -> tuple[Wiring, list[str]]:
-    """Copies of the layers that a net has in this state, connected; and the faults in doing so."""
+def wire(definition: NetDefinition, state: Message) -> Graph:
+    """Copies of the layers that a net has in this state, connected but not yet set up."""
     if len(definition.layers) > MAX_LAYERS:
         cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
         raise definition.layers[MAX_LAYERS].error(cause)
@@ -54,30 +43,38 @@ def wire(definition: NetDefinition, state: Message) -> tuple[Wiring, list[str]]:
     layers = list(_with_splits(included, _count_uses(included)))
     if not faults:  # a name may yet clash with that of an inserted Split's top
         faults += islice(name_faults(layers, [], state), 1)
-    return _connect(layers), faults
+    return replace(connect(definition, layers), faults=faults)
 
 
-def _connect(layers: Sequence[LayerDefinition]) -> Wiring:
-    """As far as any faults allow. The layers are rewritten as Caffe would store them."""
-    wiring, latest, unread = Wiring(), dict[str, int](), set[str]()
+def connect(net: NetDefinition, layers: Sequence[LayerDefinition]) -> Graph:
+    """These layers as a Graph. Losses are given their default weight, as Caffe would store them.
+
+    A bottom that no layer produces is a value without a producer.
+    """
+    nodes, names, latest, unread = list[Node](), list[str](), dict[str, int](), set[str]()
+    weights, missing, forced = dict[int, float](), set[int](), net.param.force_backward
     for layer in layers:
         param = layer.param
-        bottoms = tuple(latest.get(name, MISSING) for name in param.bottom)
+        for name in (name for name in param.bottom if name not in latest):
+            latest[name] = len(names)
+            missing.add(len(names))
+            names.append(name)
+        bottoms = tuple(latest[name] for name in param.bottom)
         unread.difference_update(param.bottom)
         if is_loss(layer) and not param.loss_weight:
             param.loss_weight.extend([1, *[0] * (len(param.top) - 1)])
-        names = list(param.top) or [UNNAMED_LOSS] * is_loss(layer)
-        tops = tuple(range(len(wiring.names), len(wiring.names) + len(names)))
+        made = list(param.top) or [UNNAMED_LOSS] * is_loss(layer)
+        tops = tuple(range(len(names), len(names) + len(made)))
+        names += made
         latest.update(zip(param.top, tops, strict=False))
         unread.update(param.top)
-        wiring.producers += [len(wiring.layers)] * len(tops)
-        wiring.layers.append(layer)
-        wiring.bottoms.append(bottoms)
-        wiring.tops.append(tops)
-        wiring.names += names
-        wiring.loss_weights |= {v: w for v, w in zip(tops, param.loss_weight, strict=False) if w}
-    wiring.outputs = {name: latest[name] for name in sorted(unread)}
-    return wiring
+        weights |= {v: w for v, w in zip(tops, param.loss_weight, strict=False) if w}
+        flags = param.propagate_down[: len(bottoms)]
+        stops = tuple(i for i, passes in enumerate(flags) if not (passes or forced))
+        nodes.append(Node(layer, bottoms, tops, stops))
+    outputs, shapes = {name: latest[name] for name in sorted(unread)}, [()] * len(names)
+    parts = net.param.name, net.origin, nodes, names, outputs, weights, forced
+    return Graph(*parts, shapes=list(shapes), unknown=missing)
 
 
 def _with_splits(

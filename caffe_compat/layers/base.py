@@ -51,7 +51,7 @@ class Layer(nn.Module):
     tops: ClassVar[tuple[int, int]] = (1, 1)
     # A loss has a loss_weight of 1 unless told otherwise, and needs no `top`.
     is_loss: ClassVar[bool] = False
-    # How Caffe's version behaves, from which graph.hazards finds where it goes wrong.
+    # How Caffe's version behaves, from which lint.hazards finds where it goes wrong.
     caffe_backward_reads: Literal["bottom", "top", "both", None] = None
     caffe_runs_in_place: bool | Literal["forward"] = False
     caffe_top_aliases_bottom = False
@@ -128,7 +128,7 @@ class Layer(nn.Module):
     def arrays_from(self, blobs: Sequence[Message], source: str) -> list[Tensor]:
         """Stored values for this layer's blobs, checked against their shapes."""
         self.check_blobs(blobs, source)
-        where = self.definition.describe(f"in {source}")
+        where = str(self.definition.describe(f"in {source}"))
         return [
             torch.from_numpy(blob_to_array(blob, where)).view(spec.shape)
             for blob, spec in zip(blobs, self.blob_specs, strict=True)

@@ -43,7 +43,7 @@ def insert(definition: NetDefinition, net: Net, after: str) -> None:
     writers = [i for i, layer in enumerate(definition.layers) if blob in layer.param.top]
     if not writers:
         return
-    value = max(v for v, each in enumerate(net.wiring.names) if each == blob)
+    value = max(v for v, each in enumerate(net.names) if each == blob)
     shape = net.shapes[value]
     if len(shape) < 2:
         raise anchor.error("its top has no channels for an inserted layer to work on")

@@ -1,14 +1,15 @@
 """What Caffe runs without complaint, but is surely not meant: the part that lies in a net."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
+from ..errors import Diagnostic
 from ..graph.definition_faults import cited
-from ..graph.net import Net
+from ..graph.graph import Graph
 from ..graph.options import stray_blocks
 from ..graph.weights import blob_holders
-from ..graph.wiring import MISSING
 from ..proto.binary import Shape, read_mean
 from ..proto.definitions import LayerDefinition
 
@@ -19,10 +20,31 @@ _HIDDEN = (
 )
 
 
-def zero_weights(train: Net) -> Iterator[str]:
+def by_kind(
+    train: Graph | None, tests: Sequence[Graph], loads_weights: bool
+) -> Iterator[Iterable[Diagnostic]]:
+    """All the warnings of this module, for nets that are used together."""
+    nets = [train, *tests] if train else tests
+    yield chain.from_iterable(map(ignored_options, nets))
+    yield chain.from_iterable(map(mirrors, tests))
+    yield chain.from_iterable(map(namesakes, nets))
+    if train:
+        yield useless_losses(train)
+        yield dead_ends(train)
+        yield chain.from_iterable(unlike_transforms(train, net) for net in tests)
+        yield () if loads_weights else zero_weights(train)
+
+
+def ignored_options(net: Graph) -> Iterator[Diagnostic]:
+    for node in net.nodes:
+        for block, sentence in stray_blocks(node.definition):
+            yield node.definition.describe(sentence, block)
+
+
+def zero_weights(train: Graph) -> Iterator[Diagnostic]:
     """Caffe's default filler. The units of such a layer start alike, and so stay alike."""
     named: set[str] = set()
-    for layer in train.wiring.layers:
+    for layer in (node.definition for node in train.nodes):
         param = layer.param
         spec = param.param[0] if param.param else None
         borrowed = spec and spec.name in named
@@ -41,34 +63,30 @@ def zero_weights(train: Net) -> Iterator[str]:
                 yield layer.describe(cause, block.name, "weight_filler")
 
 
-def useless_losses(train: Net) -> Iterator[str]:
-    wiring = train.wiring
-    if train.learnables and not wiring.loss_weights and not train.faults:
+def useless_losses(train: Graph) -> Iterator[Diagnostic]:
+    if train.learnables and not train.loss_weights and not train.faults:
         cause = "the TRAIN net has no loss, so it learns nothing; add one, such as SoftmaxWithLoss"
-        yield f"{wiring.layers[-1].origin}: {cause}"
-    for layer, bottoms in zip(wiring.layers, wiring.bottoms, strict=True):
-        if layer.param.type != "SoftmaxWithLoss" or not bottoms or bottoms[0] == MISSING:
-            continue
-        index = wiring.producers[bottoms[0]]
-        if wiring.layers[index].param.type == "Split" and MISSING not in wiring.bottoms[index]:
-            index = wiring.producers[wiring.bottoms[index][0]]
-        if (source := wiring.layers[index]).param.type == "Softmax":
-            cause = f"it takes a softmax of what {cited(source)} has already made one"
-            yield layer.describe(f"{cause}; give it that layer's bottom", "bottom")
+        yield train.nodes[-1].definition.origin.describe(cause)
+    for node in (x for x in train.nodes if x.type == "SoftmaxWithLoss" and x.bottoms):
+        source = train.producers.get(node.bottoms[0])
+        if source and source.type == "Split" and source.bottoms:
+            source = train.producers.get(source.bottoms[0])
+        if source and source.type == "Softmax":
+            cause = f"it takes a softmax of what {cited(source.definition)} has already made one"
+            yield node.definition.describe(f"{cause}; give it that layer's bottom", "bottom")
 
 
-def dead_ends(train: Net) -> Iterator[str]:
-    wiring = train.wiring
-    if train.faults or not wiring.loss_weights:
-        return
-    for name, value in wiring.outputs.items():
-        layer = wiring.layers[wiring.producers[value]]
-        if layer.param.type in _HIDDEN and value not in wiring.loss_weights:
+def dead_ends(train: Graph) -> Iterator[Diagnostic]:
+    for name, value in train.outputs.items() if train.loss_weights and not train.faults else ():
+        node = train.producers[value]
+        if node.type in _HIDDEN and value not in train.loss_weights:
             cause = f'no layer reads its top "{name}", so it plays no part in training'
-            yield layer.describe(f"{cause}; should a later layer have that bottom?", "top")
+            yield node.definition.describe(
+                f"{cause}; should a later layer have that bottom?", "top"
+            )
 
 
-def namesakes(net: Net) -> Iterator[str]:
+def namesakes(net: Graph) -> Iterator[Diagnostic]:
     holders = blob_holders(net)
     owners = {learnable.users[0][0] for learnable in net.learnables}
     for (name, repeat), layer in holders.items():
@@ -78,7 +96,7 @@ def namesakes(net: Net) -> Iterator[str]:
             yield layer.definition.describe(f"{cause}; rename one", "name")
 
 
-def mirrors(test: Net) -> Iterator[str]:
+def mirrors(test: Graph) -> Iterator[Diagnostic]:
     for layer in _sources(test).values():
         if layer.param.transform_param.mirror:
             cause = (
@@ -88,7 +106,7 @@ def mirrors(test: Net) -> Iterator[str]:
             yield layer.describe(cause, "transform_param", "mirror")
 
 
-def unlike_transforms(train: Net, test: Net) -> Iterator[str]:
+def unlike_transforms(train: Graph, test: Graph) -> Iterator[Diagnostic]:
     trained = _sources(train)
     for top, layer in _sources(test).items():
         if not (other := trained.get(top)):
@@ -105,9 +123,9 @@ def unlike_transforms(train: Net, test: Net) -> Iterator[str]:
             yield layer.describe(cause, "transform_param", field)
 
 
-def _sources(net: Net) -> dict[str, LayerDefinition]:
+def _sources(net: Graph) -> dict[str, LayerDefinition]:
     """The layers that transform what they read, by their first tops."""
-    readers = (x for x in net.wiring.layers if x.param.type in ("Data", "ImageData", "WindowData"))
+    readers = (x.definition for x in net.nodes if x.type in ("Data", "ImageData", "WindowData"))
     return {layer.param.top[0]: layer for layer in readers if layer.param.top}
 
 

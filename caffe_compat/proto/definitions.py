@@ -1,10 +1,10 @@
 """Nets and solvers as read from files: upgraded, and aware of where each part was written."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import CaffeError, printable
+from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
 from .origin import Origin, Source
 from .schema import Message, NetParameter, SolverParameter
@@ -17,12 +17,12 @@ class LayerDefinition:
     param: Message
     origin: Origin
 
-    def describe(self, cause: str, *field: str | tuple[str, int]) -> str:
+    def describe(self, cause: str, *field: str | tuple[str, int]) -> Diagnostic:
         """`file:line: layer "name": cause`, at the line of the layer or of one of its fields."""
         origin = self.origin
         for step in field:
             origin = origin.at(step) if isinstance(step, str) else origin.at(*step)
-        return f'{origin}: layer "{printable(self.param.name)}": {cause}'
+        return Diagnostic(cause, place=replace(origin.place, layer=self.param.name))
 
     def error(self, cause: str, *field: str | tuple[str, int]) -> CaffeError:
         return CaffeError(self.describe(cause, *field))

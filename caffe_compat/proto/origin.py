@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import CaffeError
+from ..errors import CaffeError, Diagnostic, Place
 from .text.syntax import form_of
 from .text.syntax.tree import Block
 
@@ -26,6 +26,13 @@ class Source:
 
     def line(self, path: FieldPath) -> int | None:
         return self._lines.get(tuple((_folded(name), index) for name, index in path))
+
+    def place(self, line: int) -> Place:
+        return Place(self.name, line, "".join(self._texts[line - 1 : line]))
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return self.text.split("\n")
 
     @cached_property
     def _lines(self) -> dict[FieldPath, int]:
@@ -57,17 +64,24 @@ class Origin:
     def at(self, name: str, index: int = 0) -> "Origin":
         return replace(self, path=(*self.path, (name, index)))
 
-    def __str__(self) -> str:
-        """`file:line` of the field or, if it was left out, of the nearest message around it."""
-        if flag := self._override():
-            return flag
+    @property
+    def place(self) -> Place:
+        """The line of the field or, if it was left out, of the nearest message around it."""
+        if self.path and (flag := self.source.overrides.get(self.path[0][0])):
+            return Place(flag)
         for depth in range(len(self.path), 0, -1):
             if line := self.source.line(self.path[:depth]):
-                return f"{self.source.name}:{line}"
-        return self.source.name
+                return self.source.place(line)
+        return Place(self.source.name)
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    def describe(self, cause: str) -> Diagnostic:
+        return Diagnostic(cause, place=self.place)
 
     def error(self, cause: str) -> CaffeError:
-        return CaffeError(f"{self}: {cause}")
+        return CaffeError(self.describe(cause))
 
     def locate(self, name: str) -> Path | None:
         """Find a path written here: from the working directory as Caffe does, then by this file."""
@@ -78,7 +92,7 @@ class Origin:
     def find(self, name: str) -> Path:
         if path := self.locate(name):
             return path
-        raise self.error(not_found(name) + self._likely_place(Path(name)))
+        raise CaffeError(self.describe(not_found(name)).hinting(self._likely_place(Path(name))))
 
     def _likely_place(self, path: Path) -> str:
         """Published files name their paths from the root of a checkout that they may have left."""
@@ -87,9 +101,6 @@ class Origin:
             if path.name and os.path.exists(root / path):  # noqa: PTH110
                 return f"; it is there if you run from {root}"
         return suggestion(path.name, (file.name for file in folder.glob("*")))
-
-    def _override(self) -> str | None:
-        return self.source.overrides.get(self.path[0][0]) if self.path else None
 
 
 def not_found(name: str) -> str:

@@ -59,7 +59,7 @@ def _upgraded(old: Message, origin: Origin) -> Message:
         elif hasattr(getattr(layer, options, None), key):
             _assign(getattr(layer, options), key, value)
         elif key != "type":
-            log.warning(f"{origin.at(field.name)}: a {kind} layer ignores {field.name}")
+            log.warning(origin.at(field.name).describe(f"a {kind} layer ignores {field.name}"))
     return layer
 
 

@@ -73,11 +73,8 @@ class Net:
             (n, float(b.loss_weight)) for n, b in self.blobs.items()
         )
         self.bottom_names, self.top_names = (
-            OrderedDict(
-                (name, [net.wiring.names[value] for value in values])
-                for name, values in zip(self._layer_names, side, strict=True)
-            )
-            for side in (net.wiring.bottoms, net.wiring.tops)
+            OrderedDict((x.layer.name, [net.names[v] for v in getattr(x, side)]) for x in net.nodes)
+            for side in ("bottoms", "tops")
         )
 
     def forward(

@@ -82,10 +82,10 @@ def _layers(was: Sequence[Message], now: Sequence[Message], net: Net) -> Iterato
     places = dict(numbered((layer.name, layer.definition) for layer in net.sequence))
     for key, layer in new.items():
         if key not in old:
-            yield places[key].describe("it is new")
+            yield str(places[key].describe("it is new"))
         else:
             for field, change in _changes(old[key], layer):
-                yield places[key].describe(change, field)
+                yield str(places[key].describe(change, field))
     for name, _ in (key for key in old if key not in new):
         yield f'{net.origin}: layer "{name}" is gone'
     if [key for key in old if key in new] != [key for key in new if key in old]:

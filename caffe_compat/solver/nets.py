@@ -2,11 +2,12 @@
 
 import copy
 
+from ..errors import Diagnostic
 from ..glog import log
-from ..graph.hazards import hazards
 from ..graph.memory import require_memory
 from ..graph.net import Net
 from ..graph.state import merged_state
+from ..lint.hazards import hazards
 from ..proto.definitions import NetDefinition, SolverDefinition, read_net
 from ..proto.schema import TEST, TRAIN, Message, NetState, is_repeated
 from ..rng.stream import RandomStream
@@ -66,7 +67,7 @@ def build_nets(
     param, states = solver.param, net_states(solver, definitions)
     nets = [Net(net, states[index], stream, index) for index, net in enumerate(definitions)]
     require_memory(nets, make_update(solver).history_slots)
-    warnings: dict[str, None] = {}
+    warnings: dict[Diagnostic, None] = {}
     for net in nets:
         net.initialize()
         warnings |= dict.fromkeys(hazards(net, param.iter_size if net is nets[0] else None))

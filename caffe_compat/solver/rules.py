@@ -81,8 +81,8 @@ RULES = {
 
 def make_update(solver: SolverDefinition) -> Update:
     param = solver.param
-    if faults := [str(solver.error(cause, field)) for field, cause in _faults(param)]:
-        raise CaffeError("\n".join(faults))
+    if faults := [solver.origin.at(field).describe(cause) for field, cause in _faults(param)]:
+        raise CaffeError(*faults)
     return replace(
         RULES[param.type],
         constants=Constants(*(getattr(param, field) for field in Constants._fields)),

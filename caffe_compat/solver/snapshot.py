@@ -154,7 +154,8 @@ class SnapshotWriter:
             with tempfile.TemporaryDirectory(end, start, self.names.folder) as folder:
                 yield Path(folder, model.name), Path(folder, state.name)
         except (CaffeError, OSError) as error:
-            cause = getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
+            failure = error.__context__ if isinstance(error, CaffeError) else error
+            cause = getattr(failure, "strerror", None) or error
             intact = f". The last snapshot, {self._newest}, is intact" if self._newest else ""
             raise CaffeError(f"cannot write {model} and its state: {cause}{intact}") from None
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..files import StrPath
-from ..graph.net import Net
+from ..graph.graph import Graph, Node
 from ..graph.state import is_included, merged_state
 from ..proto.definitions import NetDefinition, read_definition
 from ..proto.schema import TRAIN, Message, NetState
@@ -21,11 +21,11 @@ class Subject:
         """As they were written, without the Splits that a net inserts."""
         return [layer.param for layer in self.definition.layers if is_included(layer, self.state)]
 
-    def places(self, net: Net) -> list[int]:
-        """Where each of those layers is in the net's wiring."""
-        wired = enumerate(layer.param for layer in net.wiring.layers)
+    def nodes(self, graph: Graph) -> list[Node]:
+        """The node of each of those layers."""
+        nodes = iter(graph.nodes)
         return [
-            next(i for i, x in wired if (x.name, x.type) == (layer.name, layer.type))
+            next(x for x in nodes if (x.definition.param.name, x.type) == (layer.name, layer.type))
             for layer in self.layers()
         ]
 

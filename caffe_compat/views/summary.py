@@ -7,6 +7,8 @@ from math import prod
 
 from torch import nn
 
+from ..errors import Diagnostic
+from ..graph.graph import Node
 from ..graph.memory import FLOAT_BYTES
 from ..graph.outline import InputShapes, Outline, outline
 from ..layers.base import Layer
@@ -45,18 +47,13 @@ class Summary:
     batch_size: int
     layers: list[Row]
     totals: dict[str, int]
-    assumptions: list[str]
+    assumptions: list[Diagnostic]
 
 
 def summarize(subject: Subject, input_shapes: InputShapes | None = None) -> Summary:
     net = outline(subject.definition, subject.state, input_shapes, subject.runs_python)
-    held, layers = _held(net), {layer.context.index: layer for layer in net.sequence}
-    rows = [
-        _row(net, layers[place], written, held)
-        if place in layers
-        else Row(written.name, written.type, list(written.bottom), list(written.top))
-        for written, place in zip(subject.layers(), subject.places(net), strict=True)
-    ]
+    held, pairs = _held(net), zip(subject.layers(), subject.nodes(net), strict=True)
+    rows = [_row(net, node, written, held) for written, node in pairs]
     totals = {count: sum(getattr(row, count) or 0 for row in rows) for count in COUNTS}
     totals["weight_bytes"] = FLOAT_BYTES * (totals["parameters"] + totals["statistics"])
     sources = (row for row in rows if not row.bottoms and not row.blob_shapes)
@@ -79,10 +76,11 @@ def _held(net: Outline) -> Counter[tuple[Layer, str]]:
     return held
 
 
-def _row(net: Outline, layer: Layer, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
-    wiring, place = net.wiring, layer.context.index
-    bottoms, tops = ([net.shapes[v] for v in side[place]] for side in (wiring.bottoms, wiring.tops))
-    names = [wiring.names[value] for value in wiring.tops[place]]
+def _row(net: Outline, node: Node, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
+    if not node.layers:
+        return Row(written.name, written.type, list(written.bottom), list(written.top))
+    bottoms, tops = ([net.shapes[value] for value in side] for side in (node.bottoms, node.tops))
+    layer, names = node.layer, [net.names[value] for value in node.tops]
     new = [shape for name, shape in zip(names, tops, strict=True) if name not in written.bottom]
     return Row(
         written.name,

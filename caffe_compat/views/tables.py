@@ -15,7 +15,8 @@ TEXT_COLUMNS = 3
 
 
 def summary_json(summary: Summary) -> str:
-    return json.dumps(asdict(summary), indent=2) + "\n"
+    notes = list(map(str, summary.assumptions))
+    return json.dumps(asdict(summary) | {"assumptions": notes}, indent=2) + "\n"
 
 
 def summary_csv(summary: Summary) -> str:

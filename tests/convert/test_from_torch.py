@@ -11,7 +11,7 @@ from torch import nn
 
 from caffe_compat import TEST, TRAIN, CaffeError, from_torch, to_torch
 from caffe_compat.convert.tracing.tracer import tensors_in
-from caffe_compat.graph.hazards import hazards
+from caffe_compat.lint.hazards import hazards
 
 from .. import judge
 from ..compare import seeded

@@ -10,7 +10,7 @@ from caffe_compat import TRAIN, CaffeError, to_torch
 from caffe_compat.engine.arena import Arena
 from caffe_compat.engine.engine import Engine
 from caffe_compat.engine.runner import Runner, place
-from caffe_compat.graph.hazards import hazards
+from caffe_compat.lint.hazards import hazards
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.solver.solver import Solver
 

@@ -155,7 +155,7 @@ def test_convolutions_run_in_the_precision_asked_for(make_solver, tuned):
     solver, seen = make_solver(net=NETS["shared"], tuned=tuned, precision="bf16"), {}
     solver.net.observer = seen.__setitem__
     solver.iterate()
-    assert seen[solver.net.wiring.names.index("a")].dtype == torch.bfloat16
+    assert seen[solver.net.names.index("a")].dtype == torch.bfloat16
 
 
 def test_fp16_skips_a_step_that_overflows_and_halves_the_scale(make_solver):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from caffe_compat import TRAIN, to_torch
-from caffe_compat.graph.hazards import hazards
+from caffe_compat.lint.hazards import hazards
 
 from ..compare import net_matches_caffe
 from ..nets import chain, inputs, layer, linear
@@ -86,7 +86,7 @@ def test_a_weighted_loss_that_is_read_counts_once(caplog):
 def test_scale_at_batch_one_accumulates():
     net = load(inputs(x=(1, 2)) + layer("Scale", "x -> y", "loss_weight: 1"))
     assert not list(hazards(net, iter_size=1))
-    assert "only the last of iter_size passes" in next(hazards(net, iter_size=2))
+    assert "only the last of iter_size passes" in next(hazards(net, iter_size=2)).cause
     for x in 1.0, 2.0:
         net(torch.full((1, 2), x)).sum().backward()
     assert net.layers["scale_y"].weight.grad.tolist() == [3, 3]

@@ -62,7 +62,7 @@ def test_shapes_of_data(source, shape, guessed):
     net = outlined(source + linear("data -> y", 2))
     assert (net.shapes, net.guessed) == ([shape, shape[:1], (shape[0], 2)], guessed)
     assert bool(net.assumptions) == (source != data())
-    assert all(blob.is_meta for blob in net.parameters())
+    assert all(each.blob.is_meta for each in net.learnables)
 
 
 def test_given_shapes():
@@ -76,7 +76,7 @@ def test_given_shapes():
 
 def test_a_guess_at_a_later_top_is_stated():
     source = layer("HDF5Data", "-> data target", 'hdf5_data_param { source: "no" batch_size: 2 }')
-    assert 'and "target" to be 2 by a guess' in outlined(source).assumptions[0]
+    assert 'and "target" to be 2 by a guess' in outlined(source).assumptions[0].hint
 
 
 def test_a_guess_that_suits_the_net_is_found():

@@ -8,9 +8,9 @@ import torch
 
 from caffe_compat import TRAIN, from_torch, to_torch
 from caffe_compat.data import standard
-from caffe_compat.graph.hazards import hazards
 from caffe_compat.graph.net import Net
 from caffe_compat.leap_out.edits import widen
+from caffe_compat.lint.hazards import hazards
 from caffe_compat.papers.experiments import experiments
 from caffe_compat.papers.reproduce import Options, Run
 from caffe_compat.proto.definitions import read_net, read_solver

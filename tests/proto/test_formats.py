@@ -263,7 +263,7 @@ def test_every_field_knows_its_line(form):
         (["inner_product_param", "num_output"], "4"),
         ([("param", 1), "lr_mult"], ": 2"),
     ):
-        assert word in lines[int(layer.describe("", *field).split(":")[1]) - 1]
+        assert word in lines[layer.describe("", *field).place.line - 1]
 
 
 def test_training_takes_all_three():

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from caffe_compat import CaffeError
-from caffe_compat.errors import render
+from caffe_compat.data.image_list import ImageList
 from caffe_compat.files import read_lines
 from caffe_compat.proto.definitions import read_definition, read_net, read_solver
 from caffe_compat.proto.text.files import write_text
@@ -50,7 +50,7 @@ def cause(name, content):
     Path(name).write_bytes(content)
     with pytest.raises(CaffeError) as caught:
         read_definition(name)
-    return render(str(caught.value))
+    return caught.value.shown()
 
 
 @pytest.mark.parametrize(("way", "form"), [(way, form) for way in SAVED for form in SAVED[way][0]])
@@ -166,4 +166,8 @@ def test_strings_in_another_encoding():
 def test_lists_count_lines_as_editors_do():
     Path("f").write_bytes(b"\xef\xbb\xbfa\x0cb\r\n\r\n c \rd")
     assert read_lines("f") == [(1, "a\x0cb"), (3, "c"), (4, "d")]
-    assert render("f:4: cause") == "f:4: cause\n     4 | d"
+    Path("f").write_bytes(b"\xef\xbb\xbfa\x0cb 0\r\n\r\n c 1 \rd")
+    with pytest.raises(CaffeError) as caught:
+        ImageList(Path("f"), "", True, 0, 0)
+    assert caught.value.shown().startswith("f:4: ")
+    assert caught.value.shown().endswith("\n     4 | d")

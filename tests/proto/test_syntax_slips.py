@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from caffe_compat import CaffeError
-from caffe_compat.errors import render
 from caffe_compat.proto.definitions import read_definition, read_net
 from caffe_compat.proto.text.files import MAX_BYTES, MAX_FAULTS
 
@@ -172,11 +171,15 @@ SLIPS = {
 }
 
 
-def faults(name, text):
+def error_in(name, text):
     Path(name).write_text(text, "utf-8")
     with pytest.raises(CaffeError) as caught:
         read_definition(name)
-    return str(caught.value)
+    return caught.value
+
+
+def faults(name, text):
+    return str(error_in(name, text))
 
 
 @pytest.mark.parametrize(
@@ -185,7 +188,7 @@ def faults(name, text):
 )
 def test_slip(name, old, new, line, hint):
     text = FILES[name].replace(old, new, 1)
-    cause, quoted = render(faults(name, text)).split("\n")[:2]
+    cause, quoted = error_in(name, text).shown().split("\n")[:2]
     assert cause.startswith(f"{name}:{line}: ")
     assert hint in cause
     assert quoted == f"{line:6} | " + text.split("\n")[line - 1].strip()
@@ -219,7 +222,7 @@ def test_a_net_that_is_not_where_its_solver_says():
 
 def test_independent_faults_come_at_once():
     text = FILES["net.prototxt"].replace("bottom", "botom").replace("8", "x").replace("MAX", "MIX")
-    shown = render(faults("f", text)).split("\n")
+    shown = error_in("f", text).shown().split("\n")
     assert [line.split()[0] for line in shown] == ["f:5:", "5", "f:8:", "8", "f:18:", "18"]
     many = faults("f", "layer { botom: 1 }\n" * 1000).split("\n")
     assert many[MAX_FAULTS:] == ["f: more faults follow these"]
@@ -234,7 +237,7 @@ def test_a_traceback_shows_the_line_too():
 
 
 def test_quoted_lines_are_cut_and_cannot_act_on_the_terminal():
-    shown = render(faults("f", 'botom: "\x1b[2J\u202e' + "a" * 10_000 + '"'))
+    shown = error_in("f", 'botom: "\x1b[2J\u202e' + "a" * 10_000 + '"').shown()
     assert shown.replace("\n", "").isprintable()
     assert '1 | botom: "\\x1b[2J\\u202eaaa' in shown
     assert len(shown) < 300
@@ -242,7 +245,7 @@ def test_quoted_lines_are_cut_and_cannot_act_on_the_terminal():
 
 def test_only_files_that_were_read_are_quoted():
     Path("private").write_text("secret")
-    assert render("layer\nprivate:1: cause") == "layer\nprivate:1: cause"
+    assert CaffeError("layer\nprivate:1: cause").shown() == "layer\nprivate:1: cause"
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,7 @@ def tidy(model: ir.Model, net: Net, steps: Sequence[Step], sizes: Sizes) -> None
     tensors = {value: _source(tensor) for value, tensor in tensors_of(graph, net, steps).items()}
     graph.outputs.clear()
     for name, value in net.outputs.items():
-        shared = any(
-            t is tensors[value] and net.wiring.names[v] != name for v, t in tensors.items()
-        )
+        shared = any(t is tensors[value] and net.names[v] != name for v, t in tensors.items())
         tensors[value] = _as_output(graph, tensors[value], shared)
     for node in graph:
         if node.op_type == "Reshape" and not _is_constant(node.inputs[1]):
@@ -95,10 +93,10 @@ def _fix_target(graph: ir.Graph, reshape: ir.Node) -> None:
 
 def _name(graph: ir.Graph, net: Net, steps: Sequence[Step], tensors: dict[int, ir.Value]) -> None:
     """A blob's name goes to an input, else to its last value. The rest are named by their layer."""
-    names, node_names = _Names(net.wiring.names), _Names(each.name for each in net.sequence)
-    last = {name: value for value, name in enumerate(net.wiring.names) if value in tensors}
+    names, node_names = _Names(net.names), _Names(each.name for each in net.sequence)
+    last = {name: value for value, name in enumerate(net.names) if value in tensors}
     for value, tensor in *_ends(graph, net), *((v, tensors[v]) for v in sorted(last.values())):
-        names.give(tensor, net.wiring.names[value])
+        names.give(tensor, net.names[value])
     for layer, step in steps:
         waiting = [tensors[value] for value in step.tops]
         while waiting:

@@ -27,7 +27,7 @@ def forward_run(module: nn.Module, net: Net) -> Run:
 
 def pass_difference(module: nn.Module, phase: str, net: Net, path: Path) -> float:
     """Between one of a script's passes and its net."""
-    net.inputs = {net.wiring.names[value]: value for value in Steps(net, for_solver=True).inputs}
+    net.inputs = {net.names[value]: value for value in Steps(net, for_solver=True).inputs}
     _turn_off_chance(module)
     module.train(phase == "train")
 

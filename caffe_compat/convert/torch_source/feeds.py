@@ -20,7 +20,7 @@ def batches_functions(phases: Mapping[str, Steps], seeded: bool) -> Iterator[str
     for phase, steps in phases.items():
         readers = []
         for (layer, tops), number in zip(steps.sources.items(), numbers, strict=False):
-            names = (steps.described(top, steps.net.wiring.names[top]) for top in tops)
+            names = (steps.described(top, steps.net.names[top]) for top in tops)
             readers.append((_reader(layer, ", ".join(names), number, seeded), len(tops)))
         # Images come with their labels, which `joined` drops if the layer has no top for them.
         is_whole = len(readers) == 1 and (len(tops) > 1 or layer.param.type not in _IMAGE_TYPES)

@@ -45,7 +45,7 @@ class Writer:
         self, steps: Steps, training: bool = False, cut: int = 0
     ) -> tuple[dict[int, Code], list[Statement]]:
         """Each value's variable, and each step's statement. A method may end after `cut` steps."""
-        net, blobs, statements = steps.net, steps.net.wiring.names, []
+        net, blobs, statements = steps.net, steps.net.names, []
         names = {value: self._variable(blobs[value]) for value in steps.inputs}
         results: set[Code] = set()
         for done, step in enumerate(steps.sequence, 1):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 
-from ...errors import CaffeError
+from ...errors import CaffeError, Diagnostic
 from ...files import StrPath, decode, read_bytes, write_atomically
 from ..extensions import field_named
 from ..origin import Origin, Source, suggestion
@@ -119,9 +119,11 @@ def _parsed(source: Source, message: Message | None) -> tuple[Message, Origin]:
     if not faults:
         return message, Origin(source)
     # A fault under a YAML anchor turns up once for each alias.
-    lines = list(dict.fromkeys(f"{source.name}:{f.line}: {f.cause}" for f in faults[:MAX_FAULTS]))
+    found = dict.fromkeys(
+        Diagnostic(x.cause, place=source.place(x.line)) for x in faults[:MAX_FAULTS]
+    )
     more = [f"{source.name}: more faults follow these"] if len(faults) > MAX_FAULTS else []
-    raise CaffeError("\n".join(lines + more))
+    raise CaffeError(*found, *more)
 
 
 def _message_for(root: Block, expected: Message | None) -> Message:

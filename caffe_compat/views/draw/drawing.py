@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ...errors import Diagnostic
 from ...graph.outline import InputShapes, partial_outline
 from ..subject import Subject
 from .diagram import Diagram, make_diagram
@@ -13,7 +14,7 @@ def draw_net(
     format: str,
     rankdir: str = "TB",
     input_shapes: InputShapes | None = None,
-    warn: Callable[[list[str]], None] = lambda warnings: None,
+    warn: Callable[[list[Diagnostic]], None] = lambda warnings: None,
 ) -> bytes:
     """The drawing in one of `render.FORMATS`. `rankdir` is TB, LR, BT or RL."""
     diagram, warnings = diagram_of(subject, input_shapes)
@@ -23,10 +24,9 @@ def draw_net(
 
 def diagram_of(
     subject: Subject, input_shapes: InputShapes | None = None
-) -> tuple[Diagram, list[str]]:
+) -> tuple[Diagram, list[Diagnostic]]:
     """The diagram, and warnings: the faults that hide shapes, and what was assumed of the data."""
     net = partial_outline(subject.definition, subject.state, input_shapes, subject.runs_python)
-    # After too many faults, a net stops looking for shapes.
     known = {value: shape for value, shape in enumerate(net.shapes) if value not in net.unknown}
-    shapes = [list(map(known.get, net.wiring.tops[place])) for place in subject.places(net)]
+    shapes = [list(map(known.get, node.tops)) for node in subject.nodes(net)]
     return make_diagram(net.name, subject.layers(), shapes), net.faults + net.assumptions

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-quotable = dict[str, Path]()  # a script's errors quote no lines, so nothing reads this
-
 
 class CaffeError(SystemExit):
     """A fault in the files, which ends the script with its message."""
@@ -52,3 +50,7 @@ def parse_message(message: bytes) -> dict[int, Any]:
             size = {1: 8, 5: 4}.get(kind) or next(numbers)
             fields.setdefault(number, bytearray()).extend(file.read(size))
     return fields
+
+
+def line_error(path: object, number: int, line: str, cause: str) -> CaffeError:
+    return CaffeError(f"{path}:{number}: {cause}")

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..errors import Diagnostic
 from ..files import StrPath
 from ..layers.base import Layer
 from ..layers.normalization import BatchNorm
 from ..proto.binary import StoredBlob
 
 
-def zero_factors(matches: Mapping[Layer, Sequence[StoredBlob]], path: StrPath) -> Iterator[str]:
+def zero_factors(
+    matches: Mapping[Layer, Sequence[StoredBlob]], path: StrPath
+) -> Iterator[Diagnostic]:
     """One warning for all the layers whose stored sums are not zero, while their factor is."""
     spoilt = [
         layer

@@ -4,61 +4,55 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from ..errors import CaffeError
+from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
 from ..glog import log
 from ..graph.definition_faults import is_loss
-from ..graph.hazards import hazards
+from ..graph.graph import Graph
 from ..graph.memory import require_memory
-from ..graph.net import Net
-from ..graph.options import ignored_options
 from ..graph.outline import InputShapes, Outline, partial_outline
 from ..graph.state import is_included, merged_state
-from ..graph.statistics import zero_factors
 from ..graph.weights import check_savable, matches, misfits, no_match, sharing_faults, unfilled
+from ..lint import net_warnings, solver_warnings
+from ..lint.findings import Findings, first_few
+from ..lint.hazards import hazards
+from ..lint.statistics import zero_factors
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.schema import TEST, TRAIN, Message, NetState
 from ..proto.weights.files import read_weights
 from ..solver.names import SnapshotNames
 from ..solver.nets import check_settings, net_definitions, net_states
-from ..solver.policies import Schedule
-from ..solver.rules import make_update
-from . import net_warnings, solver_warnings
-from .findings import Findings, first_few
+from ..solver.policies import POLICIES, Schedule
+from ..solver.rules import RULES, make_update
 
 
 def log_warnings(
     solver: SolverDefinition,
-    nets: Sequence[Net],
+    nets: Sequence[Graph],
     loads_weights: bool,
     keep: int | None = None,
     first_iteration: int = 0,
 ) -> None:
     """Log, for a run about to start, the warnings of `check` that its Solver has not."""
     kinds = [
-        *_net_warnings(nets[0], nets[1:], loads_weights),
-        solver_warnings.idle_settings(solver),
+        *net_warnings.by_kind(nets[0], nets[1:], loads_weights),
+        solver_warnings.idle_settings(solver, POLICIES),
         solver_warnings.uncovered_tests(solver, nets),
-        solver_warnings.crowded_disk(solver, nets[0], keep, first_iteration),
+        _crowded_disk(solver)(nets[0], keep, first_iteration),
     ]
     for warnings in kinds:
         for warning in first_few(warnings):
             log.warning(warning)
 
 
-def _net_warnings(
-    train: Net | None, tests: Sequence[Net], loads_weights: bool
-) -> Iterator[Iterable[str]]:
-    """Kind by kind."""
-    nets = [train, *tests] if train else tests
-    yield ignored_options(layer for net in nets for layer in net.wiring.layers)
-    yield (text for net in tests for text in net_warnings.mirrors(net))
-    yield (text for net in nets for text in net_warnings.namesakes(net))
-    if train:
-        yield net_warnings.useless_losses(train)
-        yield net_warnings.dead_ends(train)
-        yield (text for net in tests for text in net_warnings.unlike_transforms(train, net))
-        yield () if loads_weights else net_warnings.zero_weights(train)
+def _history_slots(solver: SolverDefinition) -> int:
+    """Even of a solver with faults, for which no update can be made."""
+    return RULES[solver.param.type].history_slots if solver.param.type in RULES else 1
+
+
+def _crowded_disk(solver: SolverDefinition) -> Callable[..., Iterator[Diagnostic]]:
+    folder = SnapshotNames(solver).folder
+    return partial(solver_warnings.crowded_disk, solver, folder, _history_slots(solver))
 
 
 class Checker:
@@ -87,7 +81,7 @@ class Checker:
         for check in check_settings, make_update, Schedule:
             with findings.noting():
                 check(solver)
-        self._warn(solver_warnings.idle_settings(solver))
+        self._warn(solver_warnings.idle_settings(solver, POLICIES))
         with findings.noting():
             self.weights = self.weights or solver.weights()
         definitions = None
@@ -99,10 +93,11 @@ class Checker:
         nets = self._check_nets(definitions, net_states(solver, definitions), param.iter_size)
         with findings.noting():
             self._warn(solver_warnings.uncovered_tests(solver, nets))
-        self._check_room(nets[0], solver_warnings.history_slots(solver))
+        self._check_room(nets[0], _history_slots(solver))
         if param.snapshot or param.snapshot_after_train:
-            crowded = partial(solver_warnings.crowded_disk, solver, keep=keep)
-            self._warn(_whatever_the_data(nets[0], lambda net: list(crowded(net))))
+            self._warn(
+                _whatever_the_data(nets[0], lambda net: list(_crowded_disk(solver)(net, keep)))
+            )
             if not nets[0].guessed:
                 check_savable(nets[0], SnapshotNames(solver).hdf5, param.snapshot_diff)
 
@@ -117,25 +112,27 @@ class Checker:
         train, tests = (None, nets) if iter_size is None else (nets[0], nets[1:])
         self._add_faults(nets)
         self._warn(x for net in nets for x in hazards(net, iter_size if net is train else None))
-        for warnings in _net_warnings(train, tests, bool(self.weights)):
+        for warnings in net_warnings.by_kind(train, tests, bool(self.weights)):
             with self.findings.noting():
                 self._warn(warnings)
         for test in tests if train else ():
             for layer, fault in sharing_faults(test, nets[0]).items():
                 if not any(net.rests_on_guess(layer.name) for net in (nets[0], test)):
-                    self.findings.add("error", [str(fault)])
+                    self.findings.add("error", [fault])
         with self.findings.noting():
             self._check_weights(nets)
         return nets
 
     def _add_faults(self, nets: Sequence[Outline]) -> None:
         """A fault reads differently at another batch size, so a later net repeats no place."""
-        places: set[str] = set()
+        places: set[object] = set()
         for net in nets:
             new = [fault for fault in net.faults if _place(fault) not in places]
             places.update(map(_place, new))
             doubt = ". The data's shape was a guess; give --input-shape to be sure, and to go on"
-            self.findings.add("warning", [fault + doubt for fault in new if fault in net.doubts])
+            self.findings.add(
+                "warning", [fault.hinting(doubt) for fault in new if fault in net.doubts]
+            )
             self.findings.add("error", [fault for fault in new if fault not in net.doubts])
             self.findings.add("note", net.assumptions)
 
@@ -149,7 +146,9 @@ class Checker:
                 for layer, blobs in matched.items():
                     faults = misfits({layer: blobs}, model.path)
                     if faults and not net.rests_on_guess(layer.name):
-                        self.findings.add("error", [f"{faults[0]}; to train it afresh, rename it"])
+                        self.findings.add(
+                            "error", [faults[0].hinting("; to train it afresh, rename it")]
+                        )
             self._warn(zero_factors(found[0], model.path))
         cause = "not in the weights, so it will be left as its fillers make it"
         self._warn(x.definition.describe(cause) for x in unfilled(nets[0], models) if models)
@@ -157,29 +156,31 @@ class Checker:
     def _check_room(self, net: Outline, history_slots: int | None) -> None:
         """Only a warning, since the net may be meant for another machine."""
 
-        def shortage(variant: Net) -> list[str]:
+        def shortage(variant: Graph) -> list[Diagnostic]:
             try:
                 require_memory([variant], history_slots)
             except CaffeError as error:
-                return [str(error)]
+                return error.faults
             return []
 
         if net.is_whole:
             self._warn(_whatever_the_data(net, shortage))
 
-    def _warn(self, warnings: Iterable[str]) -> None:
+    def _warn(self, warnings: Iterable[Diagnostic]) -> None:
         self.findings.add("warning", first_few(warnings))
 
 
-def _whatever_the_data(net: Outline, warnings: Callable[[Net], list[str]]) -> list[str]:
+def _whatever_the_data(
+    net: Outline, warnings: Callable[[Graph], list[Diagnostic]]
+) -> list[Diagnostic]:
     """A net's warnings, unless some other guess at its data is free of them."""
     found = warnings(net)
     return found if found and all(warnings(x) for x in net.alternatives if not x.faults) else []
 
 
-def _place(fault: str) -> str:
-    """Its file, line and layer."""
-    return fault.partition('": ')[0]
+def _place(fault: Diagnostic) -> object:
+    """Its line and layer. One that is about no layer stands for itself."""
+    return fault.place if fault.place and fault.place.layer is not None else fault
 
 
 def _phases(definition: NetDefinition, state: Message) -> list[int]:
