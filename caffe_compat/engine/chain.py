@@ -8,14 +8,15 @@ from torch import Tensor
 
 from ..layers.arithmetic import Eltwise, Scale
 from ..layers.base import Layer
-from ..layers.neuron import Dropout, ReLU
+from ..layers.neuron import Dropout
 from ..layers.normalization import BatchNorm
 from ..layers.pooling import Pooling
+from .activations import Activation, activation_of
 
 
 @dataclass
 class Chain:
-    """Add a bias, then BatchNorm, Scale, a sum, ReLU, max Pooling and Dropout; any may be absent.
+    """A bias, BatchNorm, Scale, a sum, an activation, max Pooling and Dropout; any may be absent.
 
     The first three amount to (x - centre) * gain + shift for each channel. The sum's other term is
     called the residual. A chain has a sum or pooling, never both.
@@ -25,16 +26,17 @@ class Chain:
     norm: BatchNorm | None = None
     scale: Scale | None = None
     sum: Eltwise | None = None
-    relu: ReLU | None = None
     pooling: Pooling | None = None
     dropout: Dropout | None = None
+    activation: Activation | None = None
 
     @classmethod
     def of(cls, product: Layer | None, layers: Sequence[Layer]) -> "Chain":
         """From the Convolution or InnerProduct whose bias it adds, and the layers after that."""
         parts: dict[type, Any] = {type(layer): layer for layer in layers}
         bias = [*product.storage, None][1] if product else None
-        chain = cls(bias, *map(parts.get, (BatchNorm, Scale, Eltwise, ReLU, Pooling, Dropout)))
+        chain = cls(bias, *map(parts.get, (BatchNorm, Scale, Eltwise, Pooling, Dropout)))
+        chain.activation = next(filter(None, map(activation_of, layers)), None)
         if chain.dropout and not chain.dropout.training:
             chain.dropout = None
         return chain

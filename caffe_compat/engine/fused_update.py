@@ -11,7 +11,7 @@ from torch import Tensor
 from ..glog import log
 from ..graph.parameters import Learnable
 from .arena import Arena
-from .cpu.sgd import FusedSgd, suits_sgd
+from .cpu.update import CpuUpdate, suits_cpu_update
 from .proof import persisting, values_agree
 from .runner import Runner
 from .stand_ins import Draws, stand_in_layers
@@ -32,13 +32,14 @@ def fused_update(
 ) -> Fused | None:
     """`early` says that single blobs will be updated during the backward pass."""
     engine = runner.engine
+    on_tuned_cpu = engine.tuned and not engine.on_gpu
     build: Builder
     if engine.kernels:
         from .kernels.update import FusedUpdate
 
         build = FusedUpdate
-    elif engine.tuned and not engine.on_gpu and engine.precision != "fp16" and suits_sgd(update):
-        build = FusedSgd
+    elif on_tuned_cpu and engine.precision != "fp16" and suits_cpu_update(update):
+        build = CpuUpdate
     else:
         return None
     if fault := persisting(partial(_compare, build, update, runner, early)):
@@ -48,7 +49,7 @@ def fused_update(
 
 
 def _compare(build: Builder, update: Update, runner: Runner, early: bool, seed: int) -> str | None:
-    """On stand-ins for the blobs of the net's smallest layer."""
+    """Update random copies of the smallest layer's blobs both ways. Returns the fault, if any."""
     engine, net, results = runner.engine, copy.copy(runner.net), []
     layers = [layer for layer in net.sequence if layer.storage]
     if not layers:

@@ -13,10 +13,11 @@ from ..layers.convolution import Convolution
 from ..layers.data import ImageSource
 from ..layers.inner_product import InnerProduct
 from ..layers.loss import SoftmaxWithLoss
-from ..layers.neuron import Dropout, ReLU
+from ..layers.neuron import Dropout
 from ..layers.normalization import LRN
 from ..layers.pooling import Pooling
 from ..proto.schema import enum_name
+from .activations import ACTIVATIONS, activation_of
 from .arena import Arena
 from .cpu.run import cpu_run
 from .engine import Engine
@@ -95,9 +96,10 @@ def _take_run(run: Run, can_pool: Callable[[Pooling], bool]) -> None:
         run.take(InnerProduct, lambda p: p.first_axis == 1)
     run.take(Pooling, can_pool)
     take_norm_and_scale(run)
-    summed, relu = run.take(Eltwise, _is_plain_sum, bottoms=2), run.take(ReLU)
-    # The kernels pool first, which needs the rest to keep the order of each channel's inputs.
-    if not summed and not (relu and relu.slope < 0):
+    summed = run.take(Eltwise, _is_plain_sum, bottoms=2)
+    taken = (run.take(kind, lambda layer: bool(activation_of(layer))) for kind in ACTIVATIONS)
+    activation = next(map(activation_of, filter(None, taken)), None)
+    if not summed and (not activation or activation.pools_first):  # as the kernels do
         run.take(Pooling, can_pool)
     run.take(Dropout, lambda d: d.training or d.scale_train)
 

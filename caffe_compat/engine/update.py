@@ -10,6 +10,7 @@ from torch import Tensor
 from .arena import Arena
 
 _ROWS_AT_ONCE = 256  # on the CPU, so that the rule's intermediate values stay in cache
+_FLUSH_INTERVAL = 32
 
 
 class Constants(NamedTuple):
@@ -68,3 +69,14 @@ def apply_update(
             gradient.zero_()
     if arena.shadow is not None:
         arena.shadow.copy_(arena.weights)
+
+
+def flush_history(update: Update, arena: Arena, iteration: int) -> None:
+    """Now and then, zero the history that is too small for a normal float.
+
+    A dead unit's history decays to such values and sticks there, and a CPU is many times slower
+    on them. They change no step, unless `delta` is too small to outweigh their roots.
+    """
+    if arena.weights.is_cpu and iteration % _FLUSH_INTERVAL == 0 and update.constants.delta > 1e-12:
+        for slot in arena.history:
+            torch.hardshrink(slot, torch.finfo(slot.dtype).tiny, out=slot)

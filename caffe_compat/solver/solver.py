@@ -13,6 +13,7 @@ from ..engine.ranks.gradients import GradientSum
 from ..engine.ranks.group import ALONE, Ranks
 from ..engine.runner import Pass, Runner, place
 from ..engine.step import TrainStep
+from ..engine.update import flush_history
 from ..errors import CaffeError
 from ..files import StrPath
 from ..glog import log, routine_log
@@ -183,6 +184,7 @@ class Solver:
         with suggesting_smaller_batches(self.net, "iter_size", param.iter_size):
             result = step(step.update.corrected(rate, now))
         self.iter += 1
+        flush_history(step.update, self.arena, self.iter)
         self._before_test = None
         norms = self._read_steps() if display or step.unread == step.max_unread else []
         if display:

@@ -14,6 +14,9 @@ SIGNED = layer(
     "b -> b",
     'scale_param { filler { type: "gaussian" sparse: 24 } bias_term: true bias_filler { value: 0.3 } }',
 )
+# Wide enough for many values to lie beyond each bound.
+WIDE = layer("Scale", "b -> b", "scale_param { filler { value: 5 } bias_term: true }")
+CLIP = layer("Clip", "b -> b", "clip_param { min: -0.5 max: 1.5 }")
 
 
 def net(body, transform=AUGMENTED, loss=LOSS):
@@ -25,7 +28,7 @@ def after_convolution(parts, channels=5):
     return net(conv("data -> a", channels) + chain("a", parts))
 
 
-_LETTERS = {"Convolution": "C", "Deconvolution": "C", "InnerProduct": "I", "BatchNorm": "N", "Scale": "S", "Eltwise": "+", "ReLU": "R", "Pooling": "P", "Dropout": "D", "LRN": "L", "Data": "<", "SoftmaxWithLoss": ">"}  # fmt: skip
+_LETTERS = {"Convolution": "C", "Deconvolution": "C", "InnerProduct": "I", "BatchNorm": "N", "Scale": "S", "Eltwise": "+", "ReLU": "R", "ReLU6": "6", "Clip": "K", "Pooling": "P", "Dropout": "D", "LRN": "L", "Data": "<", "SoftmaxWithLoss": ">"}  # fmt: skip
 
 
 def fused(runner):
@@ -64,6 +67,10 @@ NETS = {
     "residual after a frozen norm": net(conv("data -> b", 3) + conv("b -> c", 3) + chain("c", "frozen scale") + layer("Eltwise", "b c -> a") + chain("a", "relu")),
     "residual after a bias": net(linear("data -> b", 7) + linear("b -> c", 7) + layer("Eltwise", "c b -> a") + layer("ReLU", "a -> a", "relu_param { negative_slope: -0.5 }")),
     "sums on their own": net(conv("data -> b", 3) + layer("TanH", "b -> c") + layer("Eltwise", "c data -> d") + chain("d", "relu") + layer("Eltwise", "d d -> e", "propagate_down: [true, false]") + layer("Eltwise", "e b -> a", "eltwise_param { coeff: [1, -2] }")),
+    "relu6, pool and dropout": net(conv("data -> b", 5) + chain("b", "norm") + WIDE + layer("ReLU6", "b -> b") + pool("b -> a") + chain("a", "drop")),
+    "relu6 and dropout after a sum": net(conv("data -> c", 3) + conv("c -> d", 3) + chain("d", "norm") + WIDE.replace('"b"', '"d"') + layer("Eltwise", "c d -> a") + layer("ReLU6", "a -> a") + chain("a", "drop")),
+    "clip, dropout and pool": net(conv("data -> b", 5) + chain("b", "norm") + CLIP + chain("b", "drop") + conv("b -> c", 2) + CLIP.replace('"b"', '"c"') + pool("c -> a")),
+    "leaky relu6": net(conv("data -> a", 2) + layer("ReLU6", "a -> a", "relu6_param { negative_slope: 0.1 }")),
     "lrn": net(conv("data -> b", 13) + layer("LRN", "b -> c", "lrn_param { alpha: 2 k: 1.5 }") + conv("c -> d", 2) + layer("LRN", "d -> a", "lrn_param { local_size: 7 alpha: 3 beta: 0.6 }")),
     "one output": net(linear("data -> b", 1) + linear("b -> a", 1, options="transpose: true") + chain("a", "gain")),
     "shared": net(conv("data -> b", 3, extra=SHARED) + chain("b", "relu") + conv("b -> a", 3, extra=SHARED)),
@@ -106,6 +113,10 @@ FUSED = {
     "residual after a frozen norm": ("C CNS+R I", "< C CNS+R I >"),
     "residual after a bias": ("I I+R I", "< I I+R I >"),
     "sums on their own": ("C +R + I", "< C +R + I >"),
+    "relu6, pool and dropout": ("CNS6 D I", "< CNS6PD I >"),
+    "relu6 and dropout after a sum": ("C CNS+6D I", "< C CNS+6D I >"),
+    "clip, dropout and pool": ("CNKD CK I", "< CNKD CK P I >"),
+    "leaky relu6": ("C I", "< C I >"),
     "lrn": ("C L C L I", "< C L C L I >"),
     "one output": ("I IS I", "< I IS I >"),
     "shared": ("CR C I", "< CR C I >"),

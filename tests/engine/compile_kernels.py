@@ -42,6 +42,8 @@ cases += [
     ('regularization_type: "L1" snapshot_diff: true', "frozen norm", "fp16"),
     ("", "residual first, then dropout", "bf16"),
     ("", "lrn", "bf16"),
+    ("", "relu6, pool and dropout", "bf16"),
+    ("", "clip, dropout and pool", "bf16"),
     ("", "overlapping pools", "fp32"),
     ("", "pool within the chain", "bf16"),
 ]

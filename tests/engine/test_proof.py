@@ -10,7 +10,7 @@ import caffe_compat as caffe
 from caffe_compat.engine import engine as engines
 from caffe_compat.engine import proof, stand_ins
 from caffe_compat.engine.cpu import chain as cpu_chain
-from caffe_compat.engine.cpu import lrn, onednn, sgd
+from caffe_compat.engine.cpu import lrn, onednn, update
 from caffe_compat.engine.engine import Engine
 from caffe_compat.layers.base import LAYER_TYPES
 from caffe_compat.layers.neuron import ReLU
@@ -82,7 +82,7 @@ FAULTS = {
     "library": ("grouped, strided, dilated", channels_last_only, '"convolution_b" gives wrong values'),
     "folded": ("small", lambda m: spoil(m, onednn, "packed", lambda f: lambda x: f(x).flip(1)), '"innerproduct_score" gives wrong values'),
     "build": ("lrn", lambda m: spoil(m, lrn, "_window_sums", no_compiler), '"lrn_c" cannot run (RuntimeError: Python.h: No such file or directory)'),
-    "update": ("small", lambda m: m.setattr(sgd.FusedSgd, "_step", lambda *_: None), "the update gives wrong values"),
+    "update": ("small", lambda m: m.setattr(update.CpuUpdate, "_step", lambda *_: None), "the update gives wrong values"),
 }
 # fmt: on
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...layers.base import widen
+from ..activations import RELU
 from ..chain import Chain
 
 
@@ -49,36 +50,36 @@ class _CpuChain(torch.autograd.Function):
                 mean, variance = chain.norm.stored_statistics()
                 centred = x - mean
             inverse = (variance + chain.norm.eps).rsqrt()
-        # Dropout's scale is positive, so it can pass through the ReLU into the gain and shift.
-        boost = chain.dropout.scale if chain.dropout else 1
+        activation, scale = chain.activation, chain.dropout.scale if chain.dropout else 1
+        # Dropout's scale goes into the gain and shift, if it can pass through the activation.
+        boost = scale if not activation or activation.scales else 1
         gain = (inverse if gamma is None else inverse * gamma) * boost
         torch.addcmul(x.new_zeros(()) if beta is None else beta * boost, centred, gain, out=y)
         if residual is not None:
             y.add_(residual, alpha=boost)
-        slope = chain.relu.slope if chain.relu else 1
-        multiplier = None
-        if slope:
-            multiplier = torch.where(y > 0, 1.0, slope) if chain.relu else None
-            if keep is not None:
-                multiplier = keep if multiplier is None else multiplier.mul_(keep)
-            if multiplier is not None:
-                y.mul_(multiplier)
-        elif keep is None:
+        z = y if activation else None
+        if activation is RELU:
             y.relu_()
-        else:
-            y.relu_().mul_(keep.view(torch.uint8))
+        elif activation:
+            y = activation.value(y, *activation.constants)
+        if keep is not None:
+            keep = keep.view(torch.uint8) if boost == scale else keep.to(y.dtype).mul_(scale)
+            y.mul_(keep)
         y = y.to(dtype)
-        ctx.chain, ctx.boost, ctx.rectified = chain, boost, not slope
-        ctx.save_for_backward(centred, inverse, gain, multiplier if slope else y)
+        if activation is RELU:  # the top is positive just where ReLU and Dropout both let z through
+            z, keep = y, None
+        ctx.chain, ctx.boost = chain, boost
+        ctx.save_for_backward(centred, inverse, gain, z, keep)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        centred, inverse, gain, gate = ctx.saved_tensors
-        if ctx.rectified:  # the top is positive just where both ReLU and Dropout let it through
-            dz = widen(torch.ops.aten.threshold_backward(dy, gate, 0))
+        (centred, inverse, gain, z, keep), activation = ctx.saved_tensors, ctx.chain.activation
+        if activation is RELU:
+            dz = widen(torch.ops.aten.threshold_backward(dy, z, 0))
         else:
-            dz = widen(dy.clone() if gate is None else dy * gate)
+            dz = widen(dy) if keep is None else widen(dy) * keep
+            dz = activation.gradient(dz, z, *activation.constants) if activation else dz
         spare = dz * centred  # once summed, its memory serves for dx
         total, moment = dz.sum(0), spare.sum(0)
         needs_x, needs_gamma, needs_beta, needs_residual = ctx.needs_input_grad[:4]
@@ -89,6 +90,6 @@ class _CpuChain(torch.autograd.Function):
         elif needs_x:
             dx = torch.mul(dz, gain, out=spare)
         if needs_residual:
-            dresidual = dz.mul_(ctx.boost) if ctx.chain.dropout else dz
+            dresidual = dz if ctx.boost == 1 else dz.mul_(ctx.boost)
         dgamma = moment * inverse * ctx.boost if needs_gamma else None
         return dx, dgamma, total * ctx.boost if needs_beta else None, dresidual, None, None

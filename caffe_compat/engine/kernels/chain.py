@@ -1,9 +1,10 @@
 """A chain over a (rows, channels) matrix, in two kernels each way: sums, then their use.
 
 In the second kernel, the first program of each band of columns writes the per-channel results
-while the others do the rows. Backward works out the ReLU and Dropout masks again, so neither is
-stored. Pooling is done first, on x: the cell that wins after the ReLU is the one with the greatest
-x * gamma, and all but BatchNorm's sums and its final gradient then work on the smaller matrix.
+while the others do the rows. Backward works out the activation's slope and Dropout's mask again,
+so neither is stored. Pooling is done first, on x: the cell that would win after the activation is
+the one with the greatest x * gamma. All but BatchNorm's sums and its final gradient then work on
+the smaller matrix.
 """
 
 from typing import Any
@@ -25,12 +26,7 @@ _VARYING = ["rows", "count", "parts", "salt", "threshold"]
 
 
 @triton.jit
-def _gate(value, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP: tl.constexpr):
-    """Apply to `value` the factor by which ReLU and Dropout multiply z."""
-    if SLOPE == 0:
-        value = tl.where(z <= 0, 0.0, value)
-    elif SLOPE != 1:
-        value = tl.where(z <= 0, value * SLOPE, value)
+def _drop(value, row, column, seed, tick, salt, threshold, boost, DROP: tl.constexpr):
     if DROP:
         kept = random_words(seed, tick, salt, row, column[None, :]) >= threshold
         value = tl.where(kept, value * boost, 0.0)
@@ -58,7 +54,7 @@ def sum_moments(
 def chain_forward(
     X, RESIDUAL, Y, SAVED, BIAS, GAMMA, BETA, MEAN, VARIANCE, FACTOR, eps, fraction,
     SUMS, PIVOT, parts, count, rows, channels, COUNTER, salt, threshold, boost,
-    SLOPE: tl.constexpr, DROP: tl.constexpr,
+    ACTIVATION: tl.constexpr, A: tl.constexpr, B: tl.constexpr, DROP: tl.constexpr,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """SUMS, if given, has `parts` sums over `count` rows in all. SAVED is for backward."""
@@ -104,7 +100,9 @@ def chain_forward(
             z = (tl.load(X + offset, mask).to(tl.float32) - centre[None, :]) * gain[None, :] + shift
             if RESIDUAL is not None:
                 z += tl.load(RESIDUAL + offset, mask).to(tl.float32)
-            y = _gate(z, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP)
+            if ACTIVATION is not None:
+                z = ACTIVATION(z, A, B)
+            y = _drop(z, row, column, seed, tick, salt, threshold, boost, DROP)
             tl.store(Y + offset, y, mask)
 
 
@@ -112,7 +110,7 @@ def chain_forward(
 def sum_gradients(
     X, RESIDUAL, DY, DX, DRESIDUAL,
     SUMS, SAVED, BETA, rows, channels, COUNTER, salt, threshold, boost,
-    SLOPE: tl.constexpr, DROP: tl.constexpr,
+    ACTIVATION: tl.constexpr, A: tl.constexpr, B: tl.constexpr, DROP: tl.constexpr,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """Also writes to DX, if given, the part of the gradient that does not depend on the sums."""
@@ -130,7 +128,9 @@ def sum_gradients(
         dy, z = tl.load(DY + offset, mask, 0.0).to(tl.float32), centred * gain + shift
         if RESIDUAL is not None:
             z += tl.load(RESIDUAL + offset, mask, 0.0).to(tl.float32)
-        dz = _gate(dy, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP)
+        if ACTIVATION is not None:
+            dy = ACTIVATION(dy, z, A, B)
+        dz = _drop(dy, row, column, seed, tick, salt, threshold, boost, DROP)
         if DRESIDUAL is not None:
             tl.store(DRESIDUAL + offset, dz, mask)
         total += dz
@@ -145,7 +145,7 @@ def sum_gradients(
 def chain_backward(
     X, DY, DX, LINE, DBIAS, DGAMMA, DBETA, parts, count,
     SUMS, SAVED, BETA, rows, channels, COUNTER, salt, threshold, boost,
-    SLOPE: tl.constexpr, DROP: tl.constexpr,
+    ACTIVATION: tl.constexpr, A: tl.constexpr, B: tl.constexpr, DROP: tl.constexpr,
     HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr,
 ):  # fmt: skip
     """Adds to the blobs' gradients. Batch statistics add to x's a straight line in x, for each
@@ -177,20 +177,27 @@ def chain_backward(
             row, offset, mask = tile(tiles - index, rows, channels, HEIGHT, WIDTH)
             centred = tl.load(X + offset, mask).to(tl.float32) - centre[None, :]
             dy, z = tl.load(DY + offset, mask).to(tl.float32), centred * gain[None, :] + shift
-            dz = _gate(dy, z, row, column, seed, tick, salt, threshold, boost, SLOPE, DROP)
+            if ACTIVATION is not None:
+                dy = ACTIVATION(dy, z, A, B)
+            dz = _drop(dy, row, column, seed, tick, salt, threshold, boost, DROP)
             dx = dz * gain[None, :] + (level[None, :] + tilt[None, :] * centred)
             tl.store(DX + offset, dx, mask)
 
 
-def _gate_options(chain: Chain, spare: Tensor) -> dict[str, Any]:
-    dropout = chain.dropout
+def _gate_options(chain: Chain, spare: Tensor, backward: bool = False) -> dict[str, Any]:
+    """The kernels' arguments for the activation and Dropout."""
+    dropout, activation = chain.dropout, chain.activation
+    function = activation and device_function(activation.gradient if backward else activation.value)
+    a, b = activation.constants if activation else (0.0, 0.0)
     return {
         # Without Dropout nothing comes of reading the counter, and any memory will do.
         "COUNTER": dropout.context.noise.counter if dropout else spare,
         "salt": dropout.context.index if dropout else 0,
         "threshold": counter.drop_threshold(dropout.ratio) if dropout else 0,
         "boost": dropout.scale if dropout else 1.0,
-        "SLOPE": chain.relu.slope if chain.relu else 1.0,
+        "ACTIVATION": function,
+        "A": a,
+        "B": b,
         "DROP": dropout is not None,
     }
 
@@ -245,13 +252,13 @@ class _Chain(torch.autograd.Function):
                 early_dx, late_dx = None, dx
         from_sums = late_dx, line, dbias, dgamma, dbeta
         needed = any(each is not None for each in from_sums)
-        options |= _gate_options(chain, saved)
+        options |= _gate_options(chain, saved, backward=True)
         common = saved.new_empty(2, parts, x.shape[-1]) if needed else None, saved, chain.learned[2]
         dresidual = None if residual is None else torch.empty_like(x)
         sum_gradients[bands, parts](x, residual, dy, early_dx, dresidual, *common, **options)
-        if dresidual is not None:  # it has been through the masks, which spares working them out
+        if dresidual is not None:  # it is dy after the activation and Dropout, so skip those
             dy = dresidual
-            options.update(SLOPE=1, DROP=False)
+            options.update(ACTIVATION=None, DROP=False)
         if needed:
             grid = bands, 1 if late_dx is None else parts + 1
             chain_backward[grid](x, dy, *from_sums, parts, ctx.count, *common, **options)
