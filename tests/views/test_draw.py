@@ -86,7 +86,7 @@ def test_a_faulty_net_is_drawn_with_the_shapes_that_can_be_had():
         "typo | (no such top)",
     ]
     assert edges == [(0, 1), (1, 2), (3, 4)]
-    assert {warning.split(": ")[0] for warning in warnings} == {"net.prototxt:2", "net.prototxt:4"}
+    assert {(x.place.file, x.place.line) for x in warnings} == {("net.prototxt", n) for n in (2, 4)}
     assert run("draw net.prototxt net.svg")[0].startswith("warning: net.prototxt:")
     assert "mine_a" in texts(Path("net.svg").read_text())
 
