@@ -14,8 +14,7 @@ import numpy as np
 from ...errors import CaffeError
 from ...files import StrPath
 from ..binary import unreadable
-from .keyed import Arrays, from_flat
-from .stored import Weights
+from .keyed import Arrays, to_flat
 
 # What NumPy lets out for a damaged array, whose header it parses as Python.
 NPY_FAULTS = ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError
@@ -23,14 +22,14 @@ NPY_FAULTS = ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenE
 _SKELETON = "__caffe__"
 
 
-def read_npz(path: StrPath) -> Weights:
+def read_npz(path: StrPath) -> tuple[Arrays, bytes]:
     try:
         with Path(path).open("rb") as file:
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             arrays = {key: np.asarray(archive[key]) for key in archive}
     except (*NPY_FAULTS, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
         raise unreadable(path, ".npz file of numbers") from None
-    return from_flat(arrays, arrays.pop(_SKELETON, np.empty(0)).tobytes(), path)
+    return arrays, arrays.pop(_SKELETON, np.empty(0)).tobytes()
 
 
 def write_npz(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
@@ -38,7 +37,7 @@ def write_npz(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
         np.savez(file, **arrays, **{_SKELETON: np.frombuffer(skeleton, np.uint8)})  # type: ignore[arg-type]
 
 
-def read_safetensors(path: StrPath) -> Weights:
+def read_safetensors(path: StrPath) -> tuple[Arrays, bytes]:
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -46,9 +45,9 @@ def read_safetensors(path: StrPath) -> Weights:
             keys, metadata = file.keys(), file.metadata() or {}
             skeleton = base64.b64decode(metadata.get(_SKELETON, ""))
             if all(file.get_slice(key).get_dtype() != "BF16" for key in keys):
-                return from_flat({key: file.get_tensor(key) for key in keys}, skeleton, path)
+                return {key: file.get_tensor(key) for key in keys}, skeleton
         with safe_open(path, "torch") as file:  # NumPy has no bfloat16
-            return from_flat({k: file.get_tensor(k).float().numpy() for k in keys}, skeleton, path)
+            return {key: file.get_tensor(key).float().numpy() for key in keys}, skeleton
     except (SafetensorError, ValueError, TypeError, AttributeError):
         raise unreadable(path, "safetensors file") from None
 
@@ -66,14 +65,14 @@ def write_safetensors(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:
     Path(path).chmod(mode)
 
 
-def read_pt(path: StrPath) -> Weights:
+def read_pt(path: StrPath) -> tuple[Arrays, bytes]:
     import torch
 
     from .pickled import load_inert, module_weights
 
     try:
         if weights := module_weights(state := load_inert(path), path):
-            return weights
+            return to_flat(weights)
         skeleton = base64.b64decode(getattr(state, "_metadata", {}).get(_SKELETON, ""))
     except CaffeError:
         raise
@@ -98,7 +97,7 @@ def read_pt(path: StrPath) -> Weights:
         tied = (storage := tensor.untyped_storage().data_ptr()) in storages
         arrays[str(key)] = tensor.detach().to(torch.float32, copy=tied).numpy()
         storages.add(storage)
-    return from_flat(arrays, skeleton, path)
+    return arrays, skeleton
 
 
 def write_pt(path: StrPath, arrays: Arrays, skeleton: bytes) -> None:

@@ -6,7 +6,7 @@ from ...errors import CaffeError
 from ...files import StrPath
 from ..binary import check_start
 from . import arrays, caffemodel, hdf5
-from .keyed import to_flat
+from .keyed import from_flat, to_flat
 from .stored import Weights
 
 HDF5_EXTENSIONS = (".h5", ".hdf5")
@@ -20,7 +20,7 @@ def read_weights(path: StrPath) -> Weights:
     if hdf5.is_hdf5(path):
         return hdf5.read_model(path)
     if read := arrays.READERS.get(Path(path).suffix.lower()):
-        return read(path)
+        return from_flat(*read(path), path)
     return caffemodel.read(path)
 
 
