@@ -6,6 +6,7 @@ from pathlib import Path
 from ..errors import CaffeError
 from ..proto.definitions import comma_separated
 from ..proto.schema import TEST
+from .allocator import keep_freed_memory
 from .flags import BACKEND, add_layers_flag, positive
 
 
@@ -30,6 +31,7 @@ def run(args: Namespace) -> None:
 
     if len(args.blobs) != len(args.databases):
         raise CaffeError("give as many databases as blobs")
+    keep_freed_memory()
     engine = Engine(choose_device(args.device_id if args.mode == "GPU" else None))
     targets = list(zip(args.blobs, map(Path, args.databases), strict=True))
     extract_features(

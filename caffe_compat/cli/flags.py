@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from importlib import import_module
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import CaffeError
 from ..glog import log
 from ..proto.definitions import SolverDefinition, comma_separated, read_solver
+from .allocator import keep_freed_memory
 
 if TYPE_CHECKING:
     from ..engine.engine import Engine
@@ -118,6 +120,8 @@ def solver_from(args: Namespace) -> SolverDefinition:
 def engine_from(
     args: Namespace, training: bool, solver: SolverDefinition | None = None
 ) -> "Engine":
+    import torch
+
     from ..engine.devices import choose_device
     from ..engine.engine import Engine
 
@@ -129,5 +133,10 @@ def engine_from(
         tuned=not args.plain,
         deterministic=args.deterministic,
     )
+    if engine.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    if engine.tuned and not engine.on_gpu:
+        keep_freed_memory()
     engine.announce()
     return engine

@@ -1,16 +1,18 @@
 """A training net as it is used: Inputs for its data layers, and probabilities for its losses."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..errors import printable
 from ..graph.outline import InputShapes
+from ..graph.prune import is_score, predicting
+from ..graph.wiring import connect
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import TRAIN, LayerParameter, Message
 from .input_shapes import input_shapes
 from .model import Model, is_data_layer
-from .prune import is_score, predicting
 from .recover import forget_global_stats
 
 
@@ -19,13 +21,15 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
     layers = model.layers()
     if all(layer.param.bottom for layer in layers):
         layers[:0] = _stand_in_sources(model, layers)
-    kept, needed = predicting(layers, notes)
+    copies = [LayerDefinition(copy.deepcopy(layer.param), layer.origin) for layer in layers]
+    graph = predicting(connect(copies, "", model.definition.origin, force_backward=False), notes)
+    kept = [node.definition for node in graph.nodes]
     _check_namesakes(model, layers, kept)
     if any(is_data_layer(layer.param) or is_score(layer.param) for layer in layers):
         _use_stored_statistics(kept, notes)
     sources = [layer for layer in kept if is_data_layer(layer.param) or layer.param.type == "Input"]
     sources = sources or [layer for layer in kept if layer.param.type == "DummyData"]
-    inputs = [top for layer in sources for top in layer.param.top if top in needed]
+    inputs = [top for layer in sources for top in layer.param.top if top in graph.inputs]
     if not inputs:
         raise model.definition.origin.error("no layer of this net computes anything from an input")
     shapes = input_shapes(

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from statistics import mode
 
 from ..errors import CaffeError
+from ..graph.prune import is_score
 from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin, Source
 from ..proto.schema import TEST, Message
 from ..proto.weights.stored import Weights
 from .model import Model
-from .prune import is_score
 
 
 def stored_model(weights: Weights) -> Model:

@@ -70,12 +70,11 @@ def sample(net: Net, batch: int | None, draw: Draw) -> Arrays:
 def _roles(net: Net) -> dict[int, tuple[str, int]]:
     """The values that reach such a bottom unchanged, each with the number of choices."""
     roles: dict[int, tuple[str, int]] = {}
-    for layer, node in zip(reversed(net.sequence), reversed(net.nodes), strict=True):
-        passed = [roles[top] for top in node.tops if top in roles]
+    for node in reversed(net.nodes):
+        kind, passed = node.type, [roles[top] for top in node.tops if top in roles]
         for i, value in enumerate(node.bottoms):
-            kind = layer.param.type
             if role := _ROLES.get((kind, i)) or _ROLES.get((kind, i - len(node.bottoms))):
-                roles[value] = role, getattr(layer, "limit", 1)
+                roles[value] = role, getattr(node.layer, "limit", 1)
             elif passed and kind in _PASSING:
                 roles[value] = min(passed, key=lambda each: each[1])
     return roles

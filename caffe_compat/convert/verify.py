@@ -66,13 +66,9 @@ class Trial:
 
 def blobs_of(net: Net, inputs: Arrays) -> Arrays:
     """The last value of every blob. With its net given, this is a Run."""
-    last = _last_values(net)
+    last = net.last_values()
     values = _values(net, inputs, set(last.values()))
     return {name: values[value] for name, value in last.items()}
-
-
-def _last_values(net: Net) -> dict[str, int]:
-    return {name: value for value, name in enumerate(net.names)}
 
 
 @torch.no_grad()
@@ -109,17 +105,16 @@ def _best_trial(net: Net, batch: int | None, every_blob: bool) -> Trial:
 
 
 def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
-    wanted = set((_last_values(net) if every_blob else net.outputs).values())
+    wanted = set((net.last_values() if every_blob else net.outputs).values())
     read = {x for node in net.nodes if not wanted.isdisjoint(node.tops) for x in node.bottoms}
     inputs = sample(net, batch, draw)
     values, decided, expected = _values(net, inputs, wanted | read), set[int](), {}
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
-        kind = layer.param.type
-        if kind in _DECIDING or not decided.isdisjoint(node.bottoms):
+    for node in net.nodes:
+        if node.type in _DECIDING or not decided.isdisjoint(node.bottoms):
             decided.update(node.tops)
         for top in wanted.intersection(node.tops):
             before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
-            blob = _Expected(values[top], before, kind == "Softmax", top in decided)
+            blob = _Expected(values[top], before, node.type == "Softmax", top in decided)
             expected[net.names[top]] = blob
     return Trial(inputs, expected)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..graph.net import Net
-from .cpu.folded import Folded
+from .edits import Edits
 from .engine import Engine
 
 BLOCK = 1024
@@ -33,8 +33,9 @@ class Arena:
         self.weights = torch.zeros(len(multipliers), BLOCK, device=device)
         self.gradients = torch.zeros_like(self.weights)
         self.history = [torch.zeros_like(self.weights) for _ in range(history_slots)]
+        self.edits = Edits()
         for learnable in net.learnables:
-            blob = learnable.blob
+            self.edits.attach(blob := learnable.blob)
             blob.data = self.view(self.weights, blob).copy_(blob.detach())
             if blob.requires_grad:
                 blob.grad = self.view(self.gradients, blob)
@@ -66,7 +67,7 @@ class Arena:
 
     def refresh(self) -> None:
         """Call after changing the weights other than by an update."""
-        Folded.expire()
+        self.edits.count += 1
         if self.shadow is not None:
             self.shadow.copy_(self.weights)
 

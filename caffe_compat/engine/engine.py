@@ -1,10 +1,7 @@
 """The settings that nets run under."""
 
-import ctypes
-import os
-import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 import torch
 
@@ -28,7 +25,8 @@ _GPU_RESIDENT_SHARE = 0.25  # of the free memory
 class Engine:
     """A device and a precision. With `tuned` off, layers run one by one as they are written.
 
-    `deterministic` makes a GPU repeat its results bit for bit, as the CPU always does.
+    `deterministic` avoids what would keep a GPU from repeating its results bit for bit. The
+    caller turns on torch's deterministic algorithms too.
     """
 
     def __init__(
@@ -44,9 +42,6 @@ class Engine:
         self.deterministic = deterministic and self.on_gpu
         # Some of torch's deterministic kernels wait for the host, which a graph cannot.
         self.graphs = tuned and self.on_gpu and not deterministic
-        if self.deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
         self.precision = precision or ("tf32" if training else "fp32")
         if self.precision == "tf32" and not self.on_gpu:
             self.precision = "fp32"
@@ -57,8 +52,6 @@ class Engine:
         if self.on_gpu:
             torch.cuda.set_device(device)
             self._room = int(_GPU_RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0])
-        elif tuned:
-            _keep_freed_memory()
         self.kernels = tuned and self.on_gpu and _triton_works(device)
         self.side = SideStream(enabled=tuned and self.on_gpu)
         # What comparing each kind of fast node with its layers found: a fault, or None.
@@ -77,18 +70,23 @@ class Engine:
         log.info(f"Precision: {self.precision}")
 
     def forward_context(self, steady_shapes: bool) -> torch.autocast:
-        """Mixed precision. Also sets torch's global switches, which then hold for backward too."""
+        """Mixed precision. Use it within `current`, which undoes the flag that this sets."""
         if self.on_gpu:
-            loose = self.precision != "fp32"
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = loose
             # Timing picks other algorithms from run to run.
             torch.backends.cudnn.benchmark = self.tuned and steady_shapes and not self.deterministic
         mixed = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if mixed else None, mixed, False)
 
     def current(self) -> AbstractContextManager[object]:
-        """A context for launching work, since each thread starts on GPU 0."""
-        return torch.cuda.device(self.device) if self.on_gpu else nullcontext()
+        """The context for a whole pass, with its backward. It leaves torch's flags as they were."""
+        return self._on_device() if self.on_gpu else nullcontext()
+
+    @contextmanager
+    def _on_device(self) -> Iterator[None]:
+        with torch.cuda.device(self.device), _restoring_flags():  # each thread starts on GPU 0
+            loose = self.precision != "fp32"
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = loose
+            yield
 
     @contextmanager
     def untimed(self) -> Iterator[None]:
@@ -133,9 +131,16 @@ def _triton_works(device: torch.device) -> bool:
     return True
 
 
-def _keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each step would fault all its pages in anew."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, libc = -1, -4, ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
+@contextmanager
+def _restoring_flags() -> Iterator[None]:
+    """torch has two interfaces to tf32. The older cannot be read once a program has mixed them."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    with ExitStack() as stack:
+        for each in cudnn.conv, cudnn.rnn, matmul, torch.backends.mkldnn.matmul:
+            stack.callback(setattr, each, "fp32_precision", each.fp32_precision)
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        with suppress(RuntimeError):
+            stack.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        yield

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from ..errors import CaffeError, summary
 from ..glog import log
+from ..graph.graph import Operation
 from ..layers.base import Layer, as_tuple, row_major
 from .arena import Arena
 from .engine import Engine
 from .stand_ins import Draws, stand_in_bottoms, stand_in_layers
 
-Operation = Callable[..., Tensor | Sequence[Tensor]]
 Builder = Callable[[Sequence[Layer], Engine, Arena | None], Operation]
 
 # For values, as a share of the largest; and for gradients, as a share of their norm. The second is

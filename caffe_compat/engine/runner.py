@@ -11,7 +11,6 @@ from ..graph.executor import Call
 from ..graph.net import Net
 from ..layers.data import ImageSource
 from .arena import Arena
-from .cpu.folded import Folded
 from .engine import Engine
 from .fusion import fuse
 from .streams import Lead, Replayed
@@ -41,7 +40,7 @@ class Runner:
     def __init__(
         self, net: Net, engine: Engine, arena: Arena | None = None, passes: float = math.inf
     ) -> None:
-        self.net, self.engine = net, engine
+        self.net, self.engine, self._arena = net, engine, arena
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
         self.graph = fuse(net, engine, arena, in_view=bool(net.observer))
         self.call: Call | None = None  # a hook that runs each node
@@ -81,7 +80,8 @@ class Runner:
 
     def backward(self, loss: Tensor, scale: Tensor | None = None) -> None:
         """Add the gradients of loss * scale to the arena's."""
-        Folded.expire()  # an update follows
+        if self._arena:
+            self._arena.edits.count += 1  # an update follows
         if loss.requires_grad:
             loss.backward(scale)
         self.engine.side.join()

@@ -32,8 +32,9 @@ def forward_backward(runner: Runner) -> Callable[[], None]:
     both = runner.replayed(lambda: runner.backward(runner.forward().loss))
 
     def run() -> None:
-        runner.prepare()
-        both(runner.steady_shapes)
+        with runner.engine.current():
+            runner.prepare()
+            both(runner.steady_shapes)
 
     return run
 
@@ -65,5 +66,6 @@ def time_layers(runner: Runner, iterations: int) -> list[LayerTime]:
 
     for iteration in range(-1, iterations):
         share = (iteration >= 0) / iterations  # the first pass only warms up
-        execute(runner.net, {}, call=timed)
+        with engine.current():
+            execute(runner.net, {}, call=timed)
     return list(times.values())

@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.origin import Origin
 from ..proto.schema import LayerParameter, Message
 from .definition_faults import is_loss, layer_faults, name_faults
 from .graph import Graph, Node
@@ -43,22 +44,26 @@ def wire(definition: NetDefinition, state: Message) -> Graph:
     layers = list(_with_splits(included, _count_uses(included)))
     if not faults:  # a name may yet clash with that of an inserted Split's top
         faults += islice(name_faults(layers, [], state), 1)
-    return replace(connect(definition, layers), faults=faults)
+    param = definition.param
+    graph = connect(layers, param.name, definition.origin, param.force_backward)
+    return replace(graph, faults=faults)
 
 
-def connect(net: NetDefinition, layers: Sequence[LayerDefinition]) -> Graph:
+def connect(
+    layers: Sequence[LayerDefinition], name: str, origin: Origin, force_backward: bool
+) -> Graph:
     """These layers as a Graph. Losses are given their default weight, as Caffe would store them.
 
     A bottom that no layer produces is a value without a producer.
     """
     nodes, names, latest, unread = list[Node](), list[str](), dict[str, int](), set[str]()
-    weights, missing, forced = dict[int, float](), set[int](), net.param.force_backward
+    weights, missing = dict[int, float](), set[int]()
     for layer in layers:
         param = layer.param
-        for name in (name for name in param.bottom if name not in latest):
-            latest[name] = len(names)
+        for bottom in (x for x in param.bottom if x not in latest):
+            latest[bottom] = len(names)
             missing.add(len(names))
-            names.append(name)
+            names.append(bottom)
         bottoms = tuple(latest[name] for name in param.bottom)
         unread.difference_update(param.bottom)
         if is_loss(layer) and not param.loss_weight:
@@ -70,11 +75,11 @@ def connect(net: NetDefinition, layers: Sequence[LayerDefinition]) -> Graph:
         unread.update(param.top)
         weights |= {v: w for v, w in zip(tops, param.loss_weight, strict=False) if w}
         flags = param.propagate_down[: len(bottoms)]
-        stops = tuple(i for i, passes in enumerate(flags) if not (passes or forced))
+        stops = tuple(i for i, passes in enumerate(flags) if not (passes or force_backward))
         nodes.append(Node(layer, bottoms, tops, stops))
-    outputs, shapes = {name: latest[name] for name in sorted(unread)}, [()] * len(names)
-    parts = net.param.name, net.origin, nodes, names, outputs, weights, forced
-    return Graph(*parts, shapes=list(shapes), unknown=missing)
+    outputs = {top: latest[top] for top in sorted(unread)}
+    parts = name, origin, nodes, names, outputs, weights, force_backward
+    return Graph(*parts, shapes=[()] * len(names), unknown=missing)
 
 
 def _with_splits(

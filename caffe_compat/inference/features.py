@@ -25,7 +25,7 @@ def extract_features(
     net: Net, engine: Engine, targets: Sequence[tuple[str, Path]], batches: int, backend: str
 ) -> None:
     """Store each item of each named blob as a float record."""
-    last = {name: value for value, name in enumerate(net.names)}
+    last = net.last_values()
     for name, path in targets:
         if name not in last or not 1 <= len(net.shapes[last[name]]) <= 4:
             raise net.origin.error(

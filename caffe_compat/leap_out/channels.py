@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..graph.graph import Node
-from ..graph.net import Net
+from ..graph.graph import Graph, Node
 from ..layers.arithmetic import Broadcasting, Eltwise
 from ..layers.base import Layer
 from ..layers.convolution import Convolution
@@ -65,15 +64,16 @@ class Change:
         new[rows[:, None], torch.tensor(self.inputs.old)] = old
 
 
-def follow(net: Net, widths: dict[str, int]) -> dict[Layer, Change]:
+def follow(net: Graph, widths: dict[str, int]) -> dict[Layer, Change]:
     """The layers whose blobs grow when these get new widths. Raises at any that cannot follow."""
     growths: dict[int, Growth] = {}
     changes = {}
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
+    for node in net.nodes:
+        layer = node.layer
         if layer.name not in widths and growths.keys().isdisjoint(node.bottoms):
             continue
         bottoms = [growths.get(value) or _unchanged(net, value) for value in node.bottoms]
-        change = _change(net, layer, node, bottoms, widths.get(layer.name))
+        change = _change(net, node, bottoms, widths.get(layer.name))
         if layer.blob_specs:
             changes[layer] = change
         if change.outputs.grew:
@@ -83,13 +83,13 @@ def follow(net: Net, widths: dict[str, int]) -> dict[Layer, Change]:
     return changes
 
 
-def _unchanged(net: Net, value: int) -> Growth:
+def _unchanged(net: Graph, value: int) -> Growth:
     channels = math.prod(net.shapes[value][1:2])
     return Growth.appended(channels, channels)
 
 
-def _change(net: Net, layer: Layer, node: Node, bottoms: list[Growth], width: int | None) -> Change:
-    first, shape = bottoms[0], net.shapes[node.bottoms[0]]
+def _change(net: Graph, node: Node, bottoms: list[Growth], width: int | None) -> Change:
+    layer, first, shape = node.layer, bottoms[0], net.shapes[node.bottoms[0]]
     outputs, alike = _unchanged(net, node.tops[0]), len(set(bottoms)) == 1
     widened = Growth.appended(outputs.size, width or outputs.size)
     match layer:

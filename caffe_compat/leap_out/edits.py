@@ -1,6 +1,6 @@
 """The changes that a leap-out makes to a net's definition."""
 
-from ..graph.net import Net
+from ..graph.graph import Graph
 from ..layers.neuron import Dropout, ReLU, Sigmoid
 from ..layers.pooling import Pooling
 from ..proto.definitions import LayerDefinition, NetDefinition
@@ -31,7 +31,7 @@ def widen(definitions: list[NetDefinition], name: str, width: int) -> bool:
     return grew
 
 
-def insert(definition: NetDefinition, net: Net, after: str) -> None:
+def insert(definition: NetDefinition, net: Graph, after: str) -> None:
     """Add a 1x1 convolution, or an InnerProduct, behind a layer and the in-place layers on its top.
 
     A ReLU follows only if the blob cannot be negative, so that the pair can start as the identity.
@@ -43,7 +43,7 @@ def insert(definition: NetDefinition, net: Net, after: str) -> None:
     writers = [i for i, layer in enumerate(definition.layers) if blob in layer.param.top]
     if not writers:
         return
-    value = max(v for v, each in enumerate(net.names) if each == blob)
+    value = net.last_values()[blob]
     shape = net.shapes[value]
     if len(shape) < 2:
         raise anchor.error("its top has no channels for an inserted layer to work on")
@@ -66,10 +66,9 @@ def insert(definition: NetDefinition, net: Net, after: str) -> None:
     ]
 
 
-def _never_negative(net: Net, value: int) -> bool:
-    layer, node = next(
-        pair for pair in zip(net.sequence, net.nodes, strict=True) if value in pair[1].tops
-    )
+def _never_negative(net: Graph, value: int) -> bool:
+    node = net.producers[value]
+    layer = node.layer
     if isinstance(layer, Dropout | Pooling) or layer.caffe_top_aliases_bottom:
         return _never_negative(net, node.bottoms[0])
     return isinstance(layer, Sigmoid) or (isinstance(layer, ReLU) and layer.slope <= 0)

@@ -138,8 +138,8 @@ def _ready_new_units(layer: Layer, source: Layer, stream: RandomStream) -> None:
 @torch.no_grad()
 def _probe(net: Net) -> Tensor:
     """The loss on the first batch, without dropout, and leaving the net as it was."""
-    net = copy.deepcopy(net)
-    net.nodes = [node for node in net.nodes if node.tops]  # so that no HDF5Output writes
+    # Without the layers that have no tops, so that no HDF5Output writes.
+    net = Net.of(copy.deepcopy(net.changed(node for node in net.nodes if node.tops)))
     net.noise.stream.state = RandomStream(0).state
     for layer in net.sequence:
         layer.training = isinstance(layer, BatchNorm)

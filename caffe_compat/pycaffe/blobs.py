@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..engine.cpu.folded import Folded
+from ..engine.edits import edits_of
 from ..errors import CaffeError
 from ..layers.base import Layer
 from ..layers.python import Sized
@@ -114,7 +114,7 @@ def _tensor_mirrors(tensor: Tensor) -> tuple[Mirror, Mirror]:
 
     def put(host: Tensor) -> None:
         if tensor.is_cpu and not torch.equal(tensor, host):
-            Folded.expire()
+            edits_of(tensor).count += 1
         # Through `.data`, so that autograd does not take a recorded forward pass for spoilt.
         tensor.data.copy_(host)
 

@@ -1,6 +1,7 @@
 """Forward and backward over a range of layers, with every named blob left in view."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -160,11 +161,12 @@ class Passes:
         return tops
 
     def backward(self, start: int, end: int) -> None:
-        for index in range(start, end - 1, -1):
-            self._call("before_backward", index)
-            if index in self._backward_layers:
-                self._backward_layer(index)
-            self._call("after_backward", index)
+        with self._engine.current() if self._engine else nullcontext():
+            for index in range(start, end - 1, -1):
+                self._call("before_backward", index)
+                if index in self._backward_layers:
+                    self._backward_layer(index)
+                self._call("after_backward", index)
 
     def _backward_layer(self, index: int) -> None:
         if index not in self._recorded:

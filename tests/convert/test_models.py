@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import caffe_compat as caffe
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
-from caffe_compat.convert import convert, fold, nets
+from caffe_compat.convert import convert, nets
 from caffe_compat.convert.model import values
 from caffe_compat.convert.samples import scramble
 from caffe_compat.convert.verify import blobs_of, trials, verify
-from caffe_compat.graph import memory
+from caffe_compat.graph import fold, memory
 from caffe_compat.graph.weights import write_model
 from caffe_compat.proto.definitions import read_net
 from caffe_compat.proto.schema import NetParameter
@@ -365,7 +365,7 @@ def test_the_slim_mnist_model_becomes_usable():
 
 def test_a_wrong_fold_writes_nothing(monkeypatch):
     trained(IMAGE + conv("x -> a", 3) + NORM + layer("Softmax", "a -> p"))
-    monkeypatch.setattr(fold, "_gain_and_shift", lambda layer: (1.0, 0.0))
+    monkeypatch.setattr(fold, "gain_and_shift", lambda layers, shift, dtype: (None, shift))
     message = refusal("convert net.prototxt out.prototxt --fold-batchnorm -weights w.caffemodel")
     assert message.startswith('out.prototxt: not written, as "a" differs')
     assert {path.name for path in Path().iterdir()} == {"net.prototxt", "w.caffemodel"}

@@ -128,7 +128,7 @@ def geometry_faults(kind, options, shape, precision):
         else:
             place(net, engine)
             fused = Runner(net, engine, Arena(net, engine)).graph.given([0])
-            with engine.forward_context(steady_shapes=False):
+            with engine.current(), engine.forward_context(steady_shapes=False):
                 y = net.run(fused, {0: x})[1]
                 with torch.no_grad():
                     inferred = net.run(fused, {0: x})[1]

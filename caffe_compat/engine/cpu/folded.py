@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -12,13 +11,12 @@ from ...layers.base import row_major
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
 from ..chain import Chain
+from ..edits import edits_of
 from . import onednn
 
 
 class Folded:
     """It folds again whenever its blobs may have changed, or its bottom has another shape."""
-
-    _edits: ClassVar[int] = 0
 
     def __init__(self, layer: Convolution | InnerProduct | None, chain: Chain) -> None:
         self._layer, self._chain = layer, chain
@@ -27,13 +25,8 @@ class Folded:
         self._stamp: list[object] = []
         self._function: Callable[[Tensor], Tensor]
 
-    @classmethod
-    def expire(cls) -> None:
-        """Call on changing any blob in a way that torch does not count, as through `.data`."""
-        cls._edits += 1
-
     def __call__(self, x: Tensor) -> Tensor:
-        stamp = [self._edits, x.shape, *(blob._version for blob in self._blobs)]
+        stamp = [x.shape, *(blob._version + edits_of(blob).count for blob in self._blobs)]
         if stamp != self._stamp:
             self._function, self._stamp = self._fold(x), stamp
         return self._function(x)

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ...graph.graph import Operation
 from ...layers.base import Layer, as_tuple
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
@@ -15,7 +16,6 @@ from ..arena import Arena
 from ..chain import Chain
 from ..engine import Engine
 from ..product import Product, leading_product
-from ..proof import Operation
 from .chain import run_chain
 from .folded import Folded
 from .lrn import normalize

@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
+from ...graph.graph import Operation
 from ...layers.base import Layer
 from ...layers.data import ImageSource
 from ...layers.loss import SoftmaxWithLoss
@@ -14,7 +15,6 @@ from ..arena import Arena
 from ..chain import Chain
 from ..engine import Engine
 from ..product import leading_product
-from ..proof import Operation
 from .batch import transformed_batch
 from .chain import run_chain
 from .loss import softmax_loss
