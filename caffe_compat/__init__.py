@@ -1,33 +1,27 @@
-"""Caffe on PyTorch. `import caffe_compat as caffe` is pycaffe."""
+"""Caffe on PyTorch. This package is pycaffe, and answers to `import caffe`."""
 
 from importlib import import_module
 from typing import Any
 
-from . import proto
+from . import proto, pycaffe
 from .errors import CaffeError
 from .proto.schema import TEST, TRAIN
+from .pycaffe import __version__ as __version__
 
-__version__ = "1.0.0"  # the Caffe that scripts take this for
-
-# Importing torch takes seconds, which commands that only handle files should not pay.
-_NAMES = {
-    ".convert.from_torch": "from_torch",
-    ".graph.load": "to_torch",
-    ".layers.custom": "register_layer",
-    ".pycaffe.classifier": "Classifier",
-    ".pycaffe.net": "Net",
-    ".pycaffe.net_spec": "NetSpec params to_proto",
-    ".pycaffe.session": """Layer has_nccl init_log layer_type_list log set_device set_mode_cpu
-        set_mode_gpu set_random_seed solver_count solver_rank""",
-    ".pycaffe.solver": """AdaDeltaSolver AdaGradSolver AdamSolver NesterovSolver RMSPropSolver
-        SGDSolver get_solver""",
+# Names are imported on first use: torch takes seconds, which the file commands should not pay.
+_HOMES = {
+    "from_torch": ".convert.from_torch",
+    "register_layer": ".layers.custom",
+    "to_torch": ".graph.load",
+} | {name: f".pycaffe{module}" for name, module in pycaffe.HOMES.items()}
+_MODULES = {"_caffe": ".pycaffe", "layers": ".layers"} | {
+    name: f".pycaffe.{name}"
+    for name in ("classifier", "coord_map", "detector", "draw", "io", "net_spec")
 }
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-_MODULES = {name: f".pycaffe.{name}" for name in ("classifier", "io", "net_spec")}
-_MODULES["layers"] = ".layers"
 
-__all__ = ["TEST", "TRAIN", "CaffeError", "proto"]
-__all__ += [*_HOMES, *_MODULES]
+# As in Caffe, `import *` leaves out `draw`, which would replace pylab's.
+__all__ = ["TEST", "TRAIN", "CaffeError", "proto", "pycaffe"]
+__all__ += [*_HOMES, *sorted(_MODULES.keys() - {"_caffe", "coord_map", "draw"})]
 
 
 def __getattr__(name: str) -> Any:
@@ -36,3 +30,7 @@ def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(_HOMES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_MODULES, "__version__"})

@@ -1,18 +1,42 @@
-"""Making `import caffe` find this package, for users' scripts and Python layers."""
+"""Making `caffe` and its submodules other names for this package and its own."""
 
 import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
 
-_MODULES = {
-    "caffe": "",
-    "caffe.classifier": ".pycaffe.classifier",
-    "caffe.io": ".pycaffe.io",
-    "caffe.net_spec": ".pycaffe.net_spec",
-    "caffe.proto": ".proto",
-    "caffe.proto.caffe_pb2": ".proto.caffe_pb2",
-}
+import caffe_compat
+
+
+class _Submodules:
+    """The finder and loader of `caffe.X`. Without it, Python would run our modules again."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        package, _, inner = name.partition(".")
+        if package != "caffe" or sys.modules.get("caffe") is not caffe_compat:
+            return None
+        ours = "caffe_compat" + caffe_compat._MODULES.get(inner, f".{inner}")
+        loader: Any = self
+        return ModuleSpec(name, loader, loader_state=ours) if find_spec(ours) else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        sys.modules[module.__name__] = import_module(module.__spec__.loader_state)
+
+
+_SUBMODULES = _Submodules()
 
 
 def answer_to_caffe() -> None:
-    for name, ours in _MODULES.items():
-        sys.modules[name] = import_module(f"{__package__}{ours}")
+    """From now on `import caffe` gives this package, even if a real Caffe is there."""
+    if sys.modules.get("caffe") is not caffe_compat:
+        for name in [name for name in sys.modules if name.startswith("caffe.")]:
+            del sys.modules[name]
+        sys.modules["caffe"] = caffe_compat
+    if _SUBMODULES not in sys.meta_path:
+        sys.meta_path.insert(0, _SUBMODULES)

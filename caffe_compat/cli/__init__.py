@@ -36,6 +36,13 @@ COMMANDS = (
     "convert_imageset",
     "compute_image_mean",
     "extract_features",
+    "convert_mnist_data",
+    "convert_mnist_siamese_data",
+    "convert_cifar_data",
+    "upgrade_net_proto_text",
+    "upgrade_net_proto_binary",
+    "upgrade_solver_proto_text",
+    "link",
     "python",
 )
 

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ..errors import CaffeError
+from ..files import diagnose, read_bytes
 from ..glog import log
 from ..proto.definitions import comma_separated
 from ..proto.schema import TEST
@@ -25,7 +26,12 @@ def run(args: Namespace) -> None:
     if not args.weights:
         raise CaffeError("-weights names no file")
     engine = engine_from(args, training=False)
-    net = load_net(args.model, args.weights, TEST, args.level, args.stage)
+    # Caffe wants -weights even for a net that has none, so people give it an empty file.
+    empty = [path for path in args.weights if not read_bytes(path, 1)]
+    weights = [path for path in args.weights if path not in empty]
+    net = load_net(args.model, weights, TEST, args.level, args.stage)
+    if empty and net.learnables:
+        raise CaffeError(f"{empty[0]}: {diagnose(b'')}")
     place(net, engine)
     runner, score = Runner(net, engine, passes=args.iterations), MeanScore(net)
     log.info(f"Running for {args.iterations} iterations.")

@@ -57,6 +57,12 @@ def image_records(images: ImageList, encoding: str | None, check_size: bool) -> 
     log.info(f"Processed {written} files.")
 
 
+def numbered_records(images: np.ndarray, labels: np.ndarray, digits: int) -> Iterator[Record]:
+    """Raw records, keyed by their places in so many digits."""
+    for i, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
+        yield b"%0*d" % (digits, i), encode_datum(image, label)
+
+
 def mean_image(database: Database) -> np.ndarray:
     total = None
     for record in database.records():

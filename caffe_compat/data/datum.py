@@ -86,6 +86,10 @@ def decode_image(encoded: bytes, colour: Colour) -> np.ndarray:
 
     flags = {"colour": cv2.IMREAD_COLOR, "grey": cv2.IMREAD_GRAYSCALE}
     flag = flags.get(colour, cv2.IMREAD_UNCHANGED)
+    if encoded.startswith(b"\xff\xd8"):
+        encoded += b"\xff\xd9"  # an end marker, so that a JPEG cut short gives what there is of it
+    else:
+        flag |= cv2.IMREAD_IGNORE_ORIENTATION  # Caffe's OpenCV reads EXIF only in a JPEG
     try:
         image = cv2.imdecode(np.frombuffer(encoded, np.uint8), flag)
     except cv2.error:  # nothing at all, or too many pixels

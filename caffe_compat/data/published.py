@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import CaffeError
-from ..files import Output, make_folder
+from ..files import Output, make_folder, read_bytes
 
 # "train" and "test", each as uint8 images (N x C x H x W) and labels.
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
@@ -75,37 +75,47 @@ def _search(folder: Path, name: str) -> Path | None:
     return next(filter(Path.is_file, found), None)
 
 
-def _read(folder: Path, *names: str) -> tuple[Path, bytes]:
-    """The first of these files that exists, uncompressed."""
+def _find(folder: Path, *names: str) -> Path:
+    """The first of these files that exists."""
     path = next(filter(None, (_search(folder, name) for name in names)), None)
     if not path:
         raise CaffeError(f"{folder}: found no {' or '.join(names)}")
+    return path
+
+
+def _uncompressed(path: Path) -> bytes:
     try:
-        return path, (gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes())
+        return (gzip.decompress if path.suffix == ".gz" else bytes)(read_bytes(path))
     except _DAMAGE as error:
         raise CaffeError(f"{path}: damaged or incomplete ({error})") from None
 
 
 def read_idx(folder: Path) -> Splits:
-    """MNIST's format."""
+    """MNIST's four files."""
 
-    def array(stem: str, axes: int) -> np.ndarray:
+    def find(stem: str, ending: str) -> Path:
         # Some unpacking tools turn the hyphen before "idx" into a dot.
-        names = (f"{stem}-idx{axes}-ubyte", f"{stem}-idx{axes}-ubyte.gz", f"{stem}.idx{axes}-ubyte")
-        path, content = _read(folder, *names)
-        header = 4 + 4 * axes
+        return _find(folder, f"{stem}-{ending}", f"{stem}-{ending}.gz", f"{stem}.{ending}")
+
+    return {
+        split: read_idx_pair(find(f"{x}-images", "idx3-ubyte"), find(f"{x}-labels", "idx1-ubyte"))
+        for split, x in (("train", "train"), ("test", "t10k"))
+    }
+
+
+def read_idx_pair(image_file: Path, label_file: Path) -> tuple[np.ndarray, np.ndarray]:
+    def array(path: Path, axes: int) -> np.ndarray:
+        content, header = _uncompressed(path), 4 + 4 * axes
         magic, *shape = struct.unpack(f">{axes + 1}I", content[:header].ljust(header))
         if magic != 0x800 + axes or len(content) != header + math.prod(shape):
-            raise CaffeError(f"{path}: not an idx file, or an incomplete one")
+            kind = "images" if axes == 3 else "labels"
+            raise CaffeError(f"{path}: not an idx file, or an incomplete one; expected {kind}")
         return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
 
-    splits = {}
-    for split, stem in ("train", "train"), ("test", "t10k"):
-        images, labels = array(f"{stem}-images", 3), array(f"{stem}-labels", 1)
-        if len(images) != len(labels):
-            raise CaffeError(f"{folder}: {len(images)} {split} images, but {len(labels)} labels")
-        splits[split] = images[:, None], labels
-    return splits
+    images, labels = array(image_file, 3), array(label_file, 1)
+    if len(images) != len(labels):
+        raise CaffeError(f"{image_file}: {len(images)} images, but {len(labels)} labels")
+    return images[:, None], labels
 
 
 def read_cifar(folder: Path, classes: int) -> Splits:
@@ -117,7 +127,8 @@ def read_cifar(folder: Path, classes: int) -> Splits:
     packed = _unpack(archive) if archive else {}
     parts = []
     for name, count in counts.items():
-        path, content = (archive, packed[name]) if name in packed else _read(folder, name)
+        path = archive if archive and name in packed else _find(folder, name)
+        content = packed[name] if name in packed else _uncompressed(path)
         if len(content) != count * (label_bytes + 3072):
             raise CaffeError(f"{path}: {name} should hold {count} records of CIFAR-{classes}")
         parts.append(np.frombuffer(content, np.uint8).reshape(count, -1))

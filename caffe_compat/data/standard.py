@@ -13,9 +13,8 @@ from ..errors import CaffeError
 from ..glog import log
 from ..proto.binary import write_mean
 from ..proto.origin import Origin, not_found
-from .convert import mean_image
+from .convert import mean_image, numbered_records
 from .database import open_database, write_database
-from .datum import encode_datum
 from .published import Download, Splits, fetch, read_cifar, read_digits, read_idx
 
 MAX_PAD = 64
@@ -88,9 +87,7 @@ def make_data_set(name: str, folder: Path, source: Path | None = None, pad: int 
             splits = splits or data_set.read(source or fetch(data_set.downloads, folder))
             images, labels = splits[split]
             images = np.pad(images, [(0, 0), (0, 0), (margin, margin), (margin, margin)])
-            keys = (b"%0*d" % (data_set.key_digits, i) for i in range(len(images)))
-            values = map(encode_datum, images, labels.tolist())
-            write_database(database, zip(keys, values, strict=True))
+            write_database(database, numbered_records(images, labels, data_set.key_digits))
         if split == "train" and _is_missing(mean):
             write_mean(mean, mean_image(open_database(database)))
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..alias import answer_to_caffe
 from ..proto.binary import Shape
+from ..python2 import python2_hint
 from ..rng.stream import RandomStream
 from .base import MANY, Layer, register_layer
 
@@ -108,9 +109,8 @@ class Python(Layer):
         try:
             module = import_module(options.module)
         except (ImportError, SyntaxError, ValueError) as error:
-            raise self.error(
-                f'cannot import "{options.module}": {error}', "python_param", "module"
-            ) from None
+            cause = f'cannot import "{options.module}": {error}. {python2_hint(error)}'
+            raise self.error(cause.removesuffix(". "), "python_param", "module") from None
         if not hasattr(module, options.layer):
             raise self.error(
                 f'"{options.module}" has no "{options.layer}"', "python_param", "layer"

@@ -11,6 +11,28 @@ from . import io
 from .net import Net
 
 
+def input_transformer(
+    net: Net,
+    mean: np.ndarray | None,
+    input_scale: float | None,
+    raw_scale: float | None,
+    channel_swap: Sequence[int] | None,
+) -> io.Transformer:
+    """From images as `load_image` gives them to the net's first input."""
+    name = net.inputs[0]
+    transformer = io.Transformer({name: net.blobs[name].shape})
+    transformer.set_transpose(name, (2, 0, 1))
+    if mean is not None:
+        transformer.set_mean(name, mean)
+    if input_scale is not None:
+        transformer.set_input_scale(name, input_scale)
+    if raw_scale is not None:
+        transformer.set_raw_scale(name, raw_scale)
+    if channel_swap is not None:
+        transformer.set_channel_swap(name, channel_swap)
+    return transformer
+
+
 class Classifier(Net):
     """A net with its preprocessing: images are resized to `image_dims`, then cropped."""
 
@@ -25,13 +47,8 @@ class Classifier(Net):
         channel_swap: Sequence[int] | None = None,
     ) -> None:
         super().__init__(model_file, TEST, weights=pretrained_file)
-        name = self.inputs[0]
-        self.transformer = io.Transformer({name: self.blobs[name].shape})
-        settings = {"transpose": (2, 0, 1), "mean": mean, "channel_swap": channel_swap}
-        for key, value in (settings | {"input_scale": input_scale, "raw_scale": raw_scale}).items():
-            if value is not None:
-                getattr(self.transformer, f"set_{key}")(name, value)
-        self.crop_dims: Any = np.array(self.blobs[name].shape[2:])
+        self.transformer = input_transformer(self, mean, input_scale, raw_scale, channel_swap)
+        self.crop_dims: Any = np.array(self.blobs[self.inputs[0]].shape[2:])
         self.image_dims: Any = self.crop_dims if image_dims is None else image_dims
 
     def predict(self, inputs: Sequence[np.ndarray], oversample: bool = True) -> np.ndarray:

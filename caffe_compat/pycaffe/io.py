@@ -1,20 +1,19 @@
 """pycaffe's `io`: arrays to and from messages, and preparing images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..files import StrPath
 from ..proto import caffe_pb2  # noqa: F401  (scripts reach it as caffe.io.caffe_pb2)
-from ..proto.binary import array_to_blob, blob_shape, blob_to_array
+from ..proto.binary import array_to_blob, blob_shape
 from ..proto.schema import Datum, Message, message_class
 
 
 def blobproto_to_array(blob: Message, return_diff: bool = False) -> np.ndarray:
-    if return_diff:
-        return np.array(blob.diff).reshape(blob_shape(blob))
-    return blob_to_array(blob, "blobproto_to_array").astype(float)
+    values = blob.diff if return_diff else blob.double_data or blob.data
+    return np.array(values, float).reshape(blob_shape(blob))
 
 
 def array_to_blobproto(arr: np.ndarray, diff: np.ndarray | None = None) -> Message:
@@ -53,18 +52,29 @@ def datum_to_array(datum: Message) -> np.ndarray:
 
 
 def load_image(filename: StrPath, color: bool = True) -> np.ndarray:
-    """Height x width x channels, RGB, from 0 to 1."""
-    from skimage.io import imread  # slow to import
+    """Height x width x channels, RGB, from 0 to 1. As in Caffe, alpha and EXIF are ignored."""
+    from skimage.color import rgb2gray  # slow to import
     from skimage.util import img_as_float
 
-    pixels = imread(filename, as_gray=not color)
-    image = np.atleast_3d(img_as_float(pixels).astype(np.float32))
+    image = np.atleast_3d(img_as_float(_first_frame(filename)))
     if image.shape[2] < 3:
-        return image[..., :1].repeat(3 if color else 1, 2)
-    return image[..., :3]
+        image = image[..., :1].repeat(3 if color else 1, 2)
+    else:
+        image = image[..., :3] if color else rgb2gray(image[..., :3])[..., None]
+    return image.astype(np.float32)
 
 
-def resize_image(im: np.ndarray, new_dims: Sequence[int], interp_order: int = 1) -> np.ndarray:
+def _first_frame(filename: StrPath) -> np.ndarray:
+    from imageio.v3 import imopen
+    from skimage.io import imread
+
+    if str(filename).lower().endswith((".tif", ".tiff")):  # Pillow lacks their deeper kinds
+        return imread(filename)
+    with imopen(filename, "r", plugin="pillow") as file:
+        return file.read(index=0, mode="RGB" if file.metadata()["mode"] == "CMYK" else None)
+
+
+def resize_image(im: np.ndarray, new_dims: Iterable[int], interp_order: int = 1) -> np.ndarray:
     """Height x width x channels, resized by scikit-image or, unless grey or colour, by SciPy."""
     from scipy.ndimage import zoom
     from skimage.transform import resize

@@ -6,23 +6,26 @@ from typing import Any
 
 from ..proto.schema import LayerParameter, Message, NetParameter, is_repeated, message_class
 
-# Convolution's options are in convolution_param, since that field is a ConvolutionParameter.
-_OPTIONS = {
-    field.message_type.name.removesuffix("Parameter"): field.name
-    for field in LayerParameter.DESCRIPTOR.fields
-    if field.name.endswith("_param")
-}
+
+def param_name_dict() -> dict[str, str]:
+    """Where each type's options go: "InnerProduct" gives "inner_product", before `_param`."""
+    return {
+        field.message_type.name.removesuffix("Parameter"): field.name.removesuffix("_param")
+        for field in LayerParameter.DESCRIPTOR.fields
+        if field.name.endswith("_param")
+    }
 
 
 class Function:
     """One call of `layers.Something`."""
 
     def __init__(self, type_name: str, inputs: tuple["Top", ...], params: dict[str, Any]) -> None:
-        if strays := [each for each in inputs if not isinstance(each, Top)]:
-            raise TypeError(f"{type_name} takes tops as its inputs, not {type(strays[0]).__name__}")
+        for i, each in enumerate(inputs):
+            if not isinstance(each, Top):  # Caffe's tests pin these words
+                raise TypeError(f"{type_name} input {i} is not a Top (type is {type(each)})")
         self.type_name, self.inputs, self.params = type_name, inputs, params
-        self.in_place = params.pop("in_place", False)
-        self.tops = tuple(Top(self, n) for n in range(params.pop("ntop", 1)))
+        self.in_place, self.ntop = params.pop("in_place", False), params.pop("ntop", 1)
+        self.tops = tuple(Top(self, n) for n in range(self.ntop))
         self.fn = self  # so that one with no tops can stand where a Top does
 
 
@@ -82,6 +85,7 @@ def _in_order(ends: Iterable[Top | Function]) -> Iterator[Function]:
 
 def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> Message:
     net, counts, written = NetParameter(), Counter[str](), dict[Function, Message]()
+    groups = param_name_dict()
 
     def name_of(item: Top | Function) -> str:
         if item not in names:
@@ -94,7 +98,7 @@ def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> 
         layer.bottom.extend(written[top.fn].top[top.n] for top in function.inputs)
         layer.top.extend(list(layer.bottom) if function.in_place else map(name_of, function.tops))
         layer.name = name_of(function.tops[0] if function.tops else function)
-        options = getattr(layer, _OPTIONS.get(function.type_name, ""), None)
+        options = getattr(layer, f"{groups.get(function.type_name)}_param", None)
         for key, value in function.params.items():
             own = options is not None and key in options.DESCRIPTOR.fields_by_name
             assign_proto(options if own else layer, key, value)
@@ -118,7 +122,14 @@ def _fill(message: Message, fields: dict[str, Any]) -> None:
         assign_proto(message, name, value)
 
 
-class _Parameters:
+class Layers:
+    """`layers.Pooling(bottom, ...)` adds a layer of that type."""
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return layer_function(name)
+
+
+class Parameters:
     """`params.Pooling.MAX` is PoolingParameter's MAX."""
 
     def __getattr__(self, name: str) -> Any:
@@ -128,4 +139,4 @@ class _Parameters:
             raise AttributeError(name) from None
 
 
-params = _Parameters()
+layers, params = Layers(), Parameters()

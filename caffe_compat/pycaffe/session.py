@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 
 import torch
 
@@ -65,6 +66,33 @@ def log(message: str) -> None:
 
 def layer_type_list() -> list[str]:
     return sorted(LAYER_TYPES)
+
+
+class Timer:
+    """A stopwatch, which waits for the GPU's work. As in Caffe, reading `ms` stops it."""
+
+    def __init__(self) -> None:
+        self._started: float | None = None
+        self._seconds = 0.0
+
+    def start(self) -> None:
+        if self._started is None:
+            self._started = _now()
+
+    def stop(self) -> None:
+        if self._started is not None:
+            self._seconds, self._started = _now() - self._started, None
+
+    @property
+    def ms(self) -> float:
+        self.stop()
+        return 1000 * self._seconds
+
+
+def _now() -> float:
+    if _on_gpu:
+        torch.accelerator.synchronize(device())
+    return time.perf_counter()
 
 
 def has_nccl() -> bool:

@@ -25,6 +25,13 @@ DEPLOY = (
 NUMBER = r"(?<![\w])-?\d+\.?\d*(?:e-?\d+)?"
 
 
+def assert_printed_as_in_caffe(ours, script):
+    for mine, theirs in zip(ours.splitlines(), judge.printed(script).splitlines(), strict=True):
+        assert re.sub(NUMBER, "N", mine) == re.sub(NUMBER, "N", theirs)
+        numbers = (np.array(re.findall(NUMBER, line), float) for line in (mine, theirs))
+        np.testing.assert_allclose(*numbers, rtol=1e-4, atol=1e-6, err_msg=theirs)
+
+
 @pytest.mark.parametrize("name", ["classification", "surgery", "net_spec", "python_layers"])
 def test_a_script_prints_what_it_does_under_real_pycaffe(name):
     script = shutil.copy(Path(__file__).parent / f"scripts/{name}.py", "script.py")
@@ -34,12 +41,7 @@ def test_a_script_prints_what_it_does_under_real_pycaffe(name):
         [sys.executable, "-m", "caffe_compat", "python", script], capture_output=True, text=True
     )
     assert ours.returncode == 0, ours.stderr[-2000:]
-    for mine, theirs in zip(
-        ours.stdout.splitlines(), judge.printed(script).splitlines(), strict=True
-    ):
-        assert re.sub(NUMBER, "N", mine) == re.sub(NUMBER, "N", theirs)
-        numbers = (np.array(re.findall(NUMBER, line), float) for line in (mine, theirs))
-        np.testing.assert_allclose(*numbers, rtol=1e-4, atol=1e-6, err_msg=theirs)
+    assert_printed_as_in_caffe(ours.stdout, script)
 
 
 def test_reading_data_costs_later_passes_nothing_unless_the_array_is_kept(monkeypatch):

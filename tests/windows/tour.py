@@ -51,6 +51,13 @@ convert_imageset ./ list.txt images
 convert_imageset -backend leveldb ./ list.txt levels
 compute_image_mean images mean.binaryproto
 extract_features run_iter_4.caffemodel net.prototxt score features 1 lmdb
+convert_mnist_data images.idx labels.idx mnist
+convert_mnist_siamese_data images.idx labels.idx pairs
+convert_cifar_data . . lmdb
+upgrade_net_proto_text net.prototxt new.prototxt
+upgrade_net_proto_binary run_iter_4.caffemodel new.caffemodel
+upgrade_solver_proto_text solver.prototxt new_solver.prototxt
+link checkout
 python script.py
 """
 
@@ -61,13 +68,16 @@ Path("猫.png").write_bytes(cv2.imencode(".png", np.ones((6, 6, 3), np.uint8))[1
 Path("list.txt").write_text("猫.png 1\n", "utf-8")
 Path("labels.txt").write_text("猫\né\nc\nd\n", "utf-8")
 Path("script.py").write_text("import caffe\ncaffe.Net('deploy.prototxt', caffe.TEST)", "utf-8")
+Path("images.idx").write_bytes(np.array([0x803, 1, 2, 2, 0], ">u4").tobytes())
+Path("labels.idx").write_bytes(np.array([0x801, 1], ">u4").tobytes() + b"\7")
 experiments()["tiny"] = Experiment("tiny", "", "solver.prototxt", "digits", published=50)
 
 commands = [line.split() for line in TOUR.strip().splitlines()]
 assert {words[0] for words in commands} == set(COMMANDS)
 for words in commands:
     words = [str(next(Path("logs").iterdir())) if word == "LOG" else word for word in words]
-    assert main(words) == 0 or words == ["device_query"], words
+    # There is no GPU, and no CIFAR.
+    assert main(words) == 0 or words[0] in ("device_query", "convert_cifar_data"), words
 
 solver = caffe.get_solver("solver.prototxt")
 solver.step(2)
