@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -37,8 +37,17 @@ def _cifar(classes: int, md5: str) -> DataSet:
     return DataSet(partial(read_cifar, classes=classes), key_digits=5, downloads=(archive,))
 
 
+def _read_held_out(folder: Path) -> Splits:
+    """CIFAR-10 without its test set: the last 5,000 training images take that one's place."""
+    images, labels = read_cifar(folder, classes=10)["train"]
+    return {"train": (images[:-5000], labels[:-5000]), "test": (images[-5000:], labels[-5000:])}
+
+
+_CIFAR10 = _cifar(10, "c32a1d4ab5d03f1284b67883e8d87530")
+
 DATA_SETS = {
-    "cifar10": _cifar(10, "c32a1d4ab5d03f1284b67883e8d87530"),
+    "cifar10": _CIFAR10,
+    "cifar10-held-out": replace(_CIFAR10, read=_read_held_out),
     "cifar100": _cifar(100, "03b5dce01913d631647c71ecec9e9cb8"),
     "mnist": DataSet(
         read_idx,
