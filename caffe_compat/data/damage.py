@@ -27,7 +27,7 @@ def reporting_damage(file: Path, backend: str, fault: type[Exception]) -> Iterat
     """`file` is one that every such database has, and `fault` is what its library raises."""
     try:
         yield
-    except (fault, Damage) as error:
+    except (fault, Damage, OSError) as error:
         if "already open in this process" in str(error) or "held by process" in str(error):
             cause = "this program has it open, and its library allows that only once"
             raise CaffeError(f"{file.parent}: {cause}; close() it before a net reads it") from None

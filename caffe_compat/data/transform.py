@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -93,16 +94,27 @@ class Transform:
         return images.unfold(2, self.crop, 1).unfold(3, self.crop, 1).movedim(1, 3)
 
 
-def transform_of(layer: LayerDefinition) -> Transform:
+def transform_options(layer: LayerDefinition) -> dict[str, Any]:
+    """A Transform's arguments, apart from a mean file, and without those left at their defaults."""
     param = layer.param.transform_param
     if param.force_color and param.force_gray:
         raise layer.error("set force_color or force_gray, not both", "transform_param")
-    colour: Colour = "colour" if param.force_color else "grey" if param.force_gray else "as stored"
-    mean: np.ndarray | list[float] = list(param.mean_value or [0])
+    if param.HasField("mean_file") and param.mean_value:
+        raise layer.error("give mean_file or mean_value, not both", "transform_param")
+    options = {
+        "mean": list(param.mean_value),
+        "crop": param.crop_size,
+        "random_crop": bool(param.crop_size) and layer.param.phase == TRAIN,
+        "mirror": param.mirror,
+        "colour": "colour" if param.force_color else "grey" if param.force_gray else None,
+    }
+    scale = {"scale": param.scale} if param.scale != 1 else {}
+    return scale | {name: value for name, value in options.items() if value}
+
+
+def transform_of(layer: LayerDefinition) -> Transform:
+    options, param = transform_options(layer), layer.param.transform_param
     if param.HasField("mean_file"):
-        if param.mean_value:
-            raise layer.error("give mean_file or mean_value, not both", "transform_param")
         origin = layer.origin.at("transform_param").at("mean_file")
-        mean = read_mean(locate_data(origin, param.mean_file))
-    random_crop = bool(param.crop_size) and layer.param.phase == TRAIN
-    return Transform(mean, param.scale, param.crop_size, random_crop, param.mirror, colour)
+        options["mean"] = read_mean(locate_data(origin, param.mean_file))
+    return Transform(**options)

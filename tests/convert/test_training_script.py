@@ -28,6 +28,7 @@ from caffe_compat.shipped_files import copy_shipped_files
 
 from ..nets import (
     AUGMENTED,
+    REPOSITORY,
     SHARED,
     SMALL_NET,
     assert_close,
@@ -315,10 +316,26 @@ def test_resuming_equals_never_stopping():
     assert_close(torch.load("run_iter_10.pt"), end, 0)
 
 
+def test_a_snapshot_from_a_script_of_0_2_0_resumes():
+    """The losses are those of the run that wrote it."""
+    solver = script(f'type: "Adam" momentum: 0.9 snapshot: 5 {TESTS}')["make_solver"]()
+    solver.restore(str(REPOSITORY / "tests/formats/1/script/run_iter_5.pt"))
+    log = solved(solver)
+    assert_close([log[8, "Test loss:"], log[9, ", loss ="]], [1.05351, 1.43916], 1e-4)
+
+
+@pytest.mark.parametrize("name", ["db/data.mdb", "db.binaryproto"])
+def test_a_script_names_a_missing_file(name):
+    batches = script()["train_batches"]
+    Path(name).unlink()
+    with pytest.raises(SystemExit, match=f"{name}: No such file"):
+        next(batches(0))
+
+
 def test_it_trains_without_this_package_and_ctrl_c_saves():
     write_solver("max_iter: 1000000 display: 40 snapshot_after_train: false")
     run("convert solver.prototxt train.py")
-    code = "import sys, runpy; sys.modules['caffe_compat'] = None; runpy.run_path('train.py', run_name='__main__')"
+    code = "import sys, runpy; sys.modules['caffe_compat'] = sys.modules['google.protobuf'] = None; runpy.run_path('train.py', run_name='__main__')"
     command = [sys.executable, "-I", "-c", code, "--device", "cpu"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         log = logged(process.stdout.readline() for _ in range(16))

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from itertools import count
 
+from ...data.transform import transform_options
 from ...layers.base import Layer
 from ...layers.data import ImageSource
 from ...layers.sources import DummyData
-from ...proto.schema import TRAIN, enum_name
+from ...proto.schema import enum_name
 from .emitters import filling
 from .steps import Steps
-from .syntax import Code, call, function, literal, unless
+from .syntax import Code, call, function, literal
 
 _IMAGE_TYPES = "Data", "ImageData"
 
@@ -55,42 +56,20 @@ def _image_batches(layer: Layer, number: int, seeded: bool) -> Code:
     else:
         options = layer.param.image_data_param
         listing, skip = call("Path", _path(layer, options.source)), options.rand_skip
-        form = {
-            "colour": options.is_color,
-            "height": options.new_height,
-            "width": options.new_width,
-        }
-        source = call("ImageList", listing, root=options.root_folder, **form)
+        sizes = {"height": options.new_height, "width": options.new_width}
+        source = call("ImageList", listing, options.root_folder, colour=options.is_color, **sizes)
+    transform = transform_options(layer.definition)
+    if layer.param.transform_param.HasField("mean_file"):
+        transform["mean"] = call("read_mean", _path(layer, layer.param.transform_param.mean_file))
     seeds: Code | None = call("random_seeds", number, rand_skip=skip or None)
-    transform = layer.param.transform_param
-    if not (options.shuffle or skip or transform.mirror or _crops_at_random(layer)):
+    if not (options.shuffle or skip or "mirror" in transform or "random_crop" in transform):
         seeds = None
     elif seeded and isinstance(layer, ImageSource):  # a stand-in for absent data has no seeds
         seeds = call("Position", **{k: v for k, v in vars(layer.position).items() if v})
-    arguments = source, _transform(layer), options.batch_size, Code("start")
+    arguments = source, call("Transform", **transform), options.batch_size, Code("start")
     return call("image_batches", *arguments, shuffle=options.shuffle or None, seeds=seeds)
 
 
 def _path(layer: Layer, name: str) -> str:
     """From the working directory, even if the net's file names it from its own folder."""
     return str(layer.definition.origin.locate(name) or name).replace("\\", "/")
-
-
-def _transform(layer: Layer) -> Code:
-    options = layer.param.transform_param
-    mean: object = list(options.mean_value) or None
-    if options.HasField("mean_file"):
-        mean = call("read_mean", _path(layer, options.mean_file))
-    return call(
-        "Transform",
-        mean=mean,
-        scale=unless(1, options.scale),
-        crop=options.crop_size or None,
-        random_crop=_crops_at_random(layer) or None,
-        mirror=options.mirror or None,
-        colour="colour" if options.force_color else "grey" if options.force_gray else None,
-    )
-
-
-def _crops_at_random(layer: Layer) -> bool:
-    return bool(layer.param.transform_param.crop_size) and layer.param.phase == TRAIN

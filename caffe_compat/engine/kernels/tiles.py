@@ -6,7 +6,7 @@ which needs neither atomics nor a kernel between the two.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -20,7 +20,7 @@ _TILE, _SMALL_TILE, _WIDTH, _STAGES, _WARPS_PER_PROCESSOR = 2048, 512, 32, 5, 8
 class Layout(NamedTuple):
     bands: int
     parts: int
-    options: dict[str, int]
+    options: dict[str, Any]
 
 
 def layout(x: Tensor) -> Layout:

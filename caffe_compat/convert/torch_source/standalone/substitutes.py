@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ....files import read_bytes
+
 
 class CaffeError(SystemExit):
     """A fault in the files, which ends the script with its message."""
@@ -20,7 +22,7 @@ def open_hdf5(path: Path) -> Any:
 
 def read_mean(path: str) -> np.ndarray:
     """A .binaryproto as channels x height x width."""
-    blob = parse_message(Path(path).read_bytes())
+    blob = parse_message(read_bytes(path))
     values = np.frombuffer(blob[8], "<f8") if 8 in blob else np.frombuffer(blob[5], "<f4")
     if 4 in blob:
         return values.reshape(blob[2], blob[3], blob[4])
