@@ -90,7 +90,7 @@ def test_an_impostor_is_named(lists, cause):
         ("windows.txt", lambda x: x[:-9], windows("", ""), "windows.txt:20: .*cut short"),
         ("files.txt", lambda x: x[:-3], rows(), "my images/été 2/1.: No such file"),
         ("my images/été 2/1.png", lambda x: x[:200], images(""), '1.png": .*cut short'),
-        ("my images/été 2/1.h5", lambda x: x[:999], rows(), "1.h5: .*(cut short|incomplete)"),
+        ("my images/été 2/1.h5", lambda x: x[:999], rows(), "1.h5: .*truncated download"),
     ],
 )
 def test_a_spoilt_file_is_named(lists, name, spoil, text, cause):
