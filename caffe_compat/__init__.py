@@ -12,7 +12,7 @@ from .pycaffe import __version__ as __version__
 _HOMES = {
     "from_torch": ".convert.from_torch",
     "register_layer": ".layers.custom",
-    "to_torch": ".graph.load",
+    "to_torch": ".load",
 } | {name: f".pycaffe{module}" for name, module in pycaffe.HOMES.items()}
 _MODULES = {"_caffe": ".pycaffe", "layers": ".layers"} | {
     name: f".pycaffe.{name}"

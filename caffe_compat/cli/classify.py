@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..graph.load import load_net
     from ..inference.classify import Preparation, classify, parse_mean
+    from ..load import load_net
 
     engine = engine_from(args, training=False)
     net = load_net(args.model, args.weights, TEST, args.level, args.stage)

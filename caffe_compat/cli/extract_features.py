@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from ..engine.devices import choose_device
     from ..engine.engine import Engine
-    from ..graph.load import load_net
     from ..inference.features import extract_features
+    from ..load import load_net
 
     if len(args.blobs) != len(args.databases):
         raise CaffeError("give as many databases as blobs")

@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..engine.runner import Runner, place
-    from ..graph.load import load_net
+    from ..load import load_net
     from ..solver.report import MeanScore, output_lines
 
     if not args.weights:

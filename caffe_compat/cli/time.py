@@ -63,7 +63,7 @@ def _time_model(args: Namespace) -> float:
     from ..engine.arena import Arena
     from ..engine.runner import Runner, place
     from ..engine.timing import WARM_UP, forward_backward, milliseconds, time_layers
-    from ..graph.load import load_net
+    from ..load import load_net
 
     phase = TEST if args.phase == "TEST" else TRAIN
     engine = engine_from(args, training=phase == TRAIN)

@@ -18,12 +18,12 @@ def input_shapes(
     notes: list[str],
     may_guess: bool,
 ) -> dict[str, Shape]:
-    """Of these tops. Where their data is absent, the crop of the `training` layers may tell."""
+    """The shapes of these tops. If data is absent, the `training` layers' crop may tell."""
     given = {name or names[0]: shape for name, shape in given.items()}
     for layer in model.definition.layers:
         param = layer.param
         is_shapeless = param.type == "Input" and not param.input_param.shape
-        if is_shapeless or param.type == "HDF5Data":  # its tops are independent
+        if is_shapeless or param.type == "HDF5Data":  # which can do without some of its tops
             param.top[:] = [top for top in param.top if top in names]
         if is_shapeless and (unknown := set(param.top) - set(given)):
             raise _ask_for_shape(layer, min(unknown), (1, 3, 224, 224))
@@ -35,7 +35,7 @@ def input_shapes(
         if may_guess or not net.guessed or top in given or layer.param.transform_param.crop_size:
             continue
         if model.weights and len(list(batched.outlines(given=given))) == 1:
-            break  # no other guess fits them
+            break  # only one guess at the data fits the weights
         if not crops.get(top):
             raise _ask_for_shape(layer, top, shapes[top])
         given[top] = (*shapes[top][:2], crops[top], crops[top])

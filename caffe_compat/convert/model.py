@@ -11,7 +11,8 @@ from ..graph.memory import require_memory
 from ..graph.net import Net
 from ..graph.outline import InputShapes, Outline, partial_outline
 from ..graph.state import is_included, merged_state
-from ..graph.weights import initialize_from, matches, misfits
+from ..graph.weights import matches, misfits
+from ..load import initialize_from
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.schema import TEST, Message, NetParameter, NetState
 from ..proto.weights.stored import Weights
@@ -56,7 +57,7 @@ class Model:
         return net.faults or (misfits(matches(net, weights), weights.path) if weights else [])
 
     def net(self, phase: int = TEST, fills: bool = True) -> Net:
-        """With its weights; or else its fillers' if it `fills`, or random ones that tell more."""
+        """With its weights. Lacking those, with its fillers' if it `fills`, or else random ones."""
         net = Net.of(next(self.outlines(phase)))
         require_memory([net])
         if self.weights or fills:

@@ -1,12 +1,11 @@
 """The net stored in a caffemodel, as its author wrote it."""
 
-import copy
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from statistics import mode
 
 from ..errors import CaffeError
 from ..graph.prune import is_score
+from ..graph.wiring import unsplit
 from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin, Source
@@ -43,40 +42,14 @@ def forget_global_stats(param: Message) -> None:
             param.ClearField("batch_norm_param")
 
 
-def as_written(layers: Iterable[LayerDefinition]) -> list[LayerDefinition]:
+def as_written(layers: Sequence[LayerDefinition]) -> list[LayerDefinition]:
     """Copies, without the Splits and loss weights that Caffe adds when it builds a net."""
-    written = list(_without_splits(layers))
+    written = [LayerDefinition(x, layers[i].origin) for i, x in unsplit([x.param for x in layers])]
     for param in (layer.param for layer in written if layer.param.type in LAYER_TYPES):
         weight = int(LAYER_TYPES[param.type].is_loss)
         if param.loss_weight[:1] == [weight] and not any(param.loss_weight[1:]):
             param.ClearField("loss_weight")
     return written
-
-
-def _without_splits(layers: Iterable[LayerDefinition]) -> Iterator[LayerDefinition]:
-    originals: dict[str, str] = {}
-    producers: dict[str, tuple[Message, int]] = {}
-    for layer in layers:
-        param = copy.deepcopy(layer.param)
-        if not _is_automatic_split(param):
-            param.bottom[:] = [originals.get(name, name) for name in param.bottom]
-            producers |= {name: (param, i) for i, name in enumerate(param.top)}
-            yield LayerDefinition(param, layer.origin)
-            continue
-        originals |= dict.fromkeys(param.top, param.bottom[0])
-        if any(param.loss_weight) and param.bottom[0] in producers:  # it took over a loss
-            producer, index = producers[param.bottom[0]]
-            producer.loss_weight.extend([0] * (len(producer.top) - len(producer.loss_weight)))
-            producer.loss_weight[index] = sum(param.loss_weight)
-
-
-def _is_automatic_split(param: Message) -> bool:
-    if param.type != "Split" or len(param.bottom) != 1:
-        return False
-    # Until 2014 the first top kept the bottom's name.
-    tops = all(top in (f"{param.name}_{i}", *param.bottom) for i, top in enumerate(param.top))
-    name = rf"(?s){re.escape(param.bottom[0])}_.*_\d+_split"
-    return tops and bool(re.fullmatch(name, param.name))
 
 
 def drop_unknown_fields(model: Model, notes: list[str]) -> None:

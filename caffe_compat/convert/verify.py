@@ -10,6 +10,7 @@ import torch
 from ..errors import CaffeError, printable
 from ..files import StrPath
 from ..graph.net import Net
+from ..graph.passes import downstream
 from ..layers.normalization import BatchNorm
 from ..proto.binary import describe
 from .samples import DRAWS, Arrays, Draw, sample
@@ -96,7 +97,7 @@ def trials(net: Net, batches: Sequence[int], every_blob: bool = False) -> list[T
 
 
 def _best_trial(net: Net, batch: int | None, every_blob: bool) -> Trial:
-    """On the first kind of input that tells something."""
+    """On the first kind of random input whose outputs would show a wrong conversion."""
     for draw in DRAWS:
         trial = _trial(net, batch, draw, every_blob)
         if every_blob or trial.is_telling:
@@ -108,13 +109,12 @@ def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
     wanted = set((net.last_values() if every_blob else net.outputs).values())
     read = {x for node in net.nodes if not wanted.isdisjoint(node.tops) for x in node.bottoms}
     inputs = sample(net, batch, draw)
-    values, decided, expected = _values(net, inputs, wanted | read), set[int](), {}
+    values, expected = _values(net, inputs, wanted | read), {}
+    decided = downstream(net, lambda node: node.type in _DECIDING)
     for node in net.nodes:
-        if node.type in _DECIDING or not decided.isdisjoint(node.bottoms):
-            decided.update(node.tops)
         for top in wanted.intersection(node.tops):
             before = max((_peak(values[bottom]) for bottom in node.bottoms), default=0)
-            blob = _Expected(values[top], before, node.type == "Softmax", top in decided)
+            blob = _Expected(values[top], before, node.type == "Softmax", node in decided)
             expected[net.names[top]] = blob
     return Trial(inputs, expected)
 

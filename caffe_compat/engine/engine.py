@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
 
 import torch
 
@@ -134,9 +135,10 @@ def _triton_works(device: torch.device) -> bool:
 @contextmanager
 def _restoring_flags() -> Iterator[None]:
     """torch has two interfaces to tf32. The older cannot be read once a program has mixed them."""
-    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    backends: Any = torch.backends
+    cudnn = backends.cudnn
     with ExitStack() as stack:
-        for each in cudnn.conv, cudnn.rnn, matmul, torch.backends.mkldnn.matmul:
+        for each in cudnn.conv, cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul:
             stack.callback(setattr, each, "fp32_precision", each.fp32_precision)
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         with suppress(RuntimeError):

@@ -24,7 +24,7 @@ Builder = Callable[[Sequence[Layer], Engine, Arena | None], Operation]
 # For values, as a share of the largest; and for gradients, as a share of their norm. The second is
 # wider, since rounding can move a maximum to a neighbouring cell, and its gradient with it.
 _TOLERANCES = {"fp32": (1e-3, 1e-2), "tf32": (0.02, 0.1), "fp16": (0.02, 0.1), "bf16": (0.06, 0.25)}
-_ATTEMPTS = 3  # a near tie is chance, and a fault shows every time
+_ATTEMPTS = 3  # rounding can break a tie in one attempt, but a real fault shows in all
 _COMPARED = 2**20  # of a larger tensor, about this many values are compared
 
 
@@ -70,14 +70,15 @@ class Proven:
     def _choose(self, bottoms: Sequence[Tensor]) -> Operation:
         shape = bottoms[0].shape if bottoms else ()
         fits = len(shape) == len(self._bottom) and shape[1:2] == self._bottom[1:2] and all(shape)
-        if self.fault or not fits:  # the layers know what to make of it, or what to say
+        if self.fault or not fits:  # the plain layers take any shape, or refuse it clearly
             return self._plain
-        # Faults hide in small sizes. All from 8 up count as one, so varying inputs stay fast.
+        # Kernels tend to go wrong at small sizes, so those are compared anew. All sizes from 8 up
+        # count as one, so that inputs of varying sizes are not compared again and again.
         kind = torch.is_grad_enabled(), *(min(size, 8).bit_length() for size in shape)
         if kind not in self._tried:
             try:
                 self.fault = self._verdict(bottoms)
-            except CaffeError:  # of the stand-ins; the real bottoms will raise the true one
+            except CaffeError:  # it is about the stand-ins; the plain layers will give the user's
                 return self._plain
             self._tried.add(kind)
         if self.fault:
@@ -88,7 +89,7 @@ class Proven:
         return self.fast
 
     def _verdict(self, bottoms: Sequence[Tensor]) -> str | None:
-        """Runs that are alike in all but their names share one."""
+        """What a comparison finds wrong. Runs alike in all but names share a verdict."""
         given = tuple((x.shape, x.dtype, x.stride(), x.requires_grad) for x in bottoms)
         key = self._build, torch.is_grad_enabled(), given, *map(_likeness, self.layers)
         if key not in (verdicts := self._engine.verdicts):
@@ -111,7 +112,7 @@ class Proven:
             return None
         # No gradient is sent where rounding has put the two on different sides of a ReLU's corner.
         diff = draws.like(expected[0]) * (tops[0].sign() == expected[0].sign()).detach()
-        diff = diff if diff.ndim else diff.sign()  # a loss, whose gradient is of use only if large
+        diff = diff if diff.ndim else diff.sign()  # a loss gets ±1, since near 0 would hide faults
         with torch.autocast(engine.device.type, enabled=False):
             with engine.untimed():
                 expected[0].backward(diff)

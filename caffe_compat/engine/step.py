@@ -70,14 +70,15 @@ class TrainStep:
         for layer in runner.net.sequence if self.loss_scale else ():
             if any(layer.param.loss_weight) and not layer.follows_loss_scale:
                 raise layer.error("fp16 cannot scale this loss; use --precision bf16")
-        # Reading costs nothing on the CPU, so faults can be reported at once.
+        # A GPU's losses are read in bulk, since that waits for it. A CPU's are read at every step.
         self.max_unread = max(1, MAX_UNREAD_STEPS // iter_size) if engine.on_gpu else 1
         self.unread = 0
         self._losses = Tape(self.max_unread * iter_size, device)
         self._norms = Tape(self.max_unread, device)
         self._rate, self._rate_on_host = torch.zeros((), device=device), 0.0
         self._one = torch.ones((), device=device)
-        # If no blob's update depends on another's gradient, none need wait for the end.
+        # With nothing to sum, clip or rescale, each blob is updated as soon as backward has its
+        # gradient.
         early = iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks
         fused = fused_update(update, runner, arena, self._rate, early)
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
@@ -137,7 +138,7 @@ class TrainStep:
         if self._across_ranks:
             factor = factor / self._across_ranks.count
         if self.clip >= 0 or self.loss_scale:
-            # By rows first: a plain float32 sum of millions of squares would lose digits.
+            # By rows first, since one float32 sum of millions of squares would lose digits.
             norm = self.arena.gradients.norm(dim=1).norm() * factor
             if self.clip >= 0:  # on the sum over iter_size, as in Caffe
                 self._norms.push(norm)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..graph.executor import execute
-from ..graph.graph import Node
+from ..graph.graph import Node, Values
 from ..layers.base import as_tuple
 from .engine import Engine
 from .runner import Runner
@@ -67,5 +67,5 @@ def time_layers(runner: Runner, iterations: int) -> list[LayerTime]:
     for iteration in range(-1, iterations):
         share = (iteration >= 0) / iterations  # the first pass only warms up
         with engine.current():
-            execute(runner.net, {}, call=timed)
+            execute(runner.net, Values(), call=timed)
     return list(times.values())

@@ -88,7 +88,7 @@ class Graph:
 
     def changed(self, nodes: Iterable[Node], **parts: Any) -> "Graph":
         """A Graph with these nodes, and any other parts that are given."""
-        return Graph(**self.parts() | parts | {"nodes": list(nodes)})
+        return Graph(**dict(self.parts(), nodes=list(nodes), **parts))
 
     def given(self, values: Collection[int]) -> "Graph":
         """Without the nodes that make these values, which the caller will supply."""

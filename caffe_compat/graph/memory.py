@@ -19,6 +19,7 @@ from ..layers.data import BatchSource
 from ..layers.sources import BufferedSource
 from ..proto.binary import describe
 from .graph import Graph
+from .passes import downstream
 
 FLOAT_BYTES = 4
 # Where a container sees its own limit, under each version of Linux's cgroups.
@@ -91,13 +92,8 @@ def _peak_values(net: Graph, training: bool, keeps_tops: bool) -> int:
 
 def _keeping_for_backward(net: Graph) -> set[Layer]:
     learning = {layer for each in net.learnables if each.lr_mult for layer, _ in each.users}
-    differentiated, keeping = set[int](), set[Layer]()
-    for node in net.nodes:
-        if (layer := node.layer) in learning or not differentiated.isdisjoint(node.bottoms):
-            differentiated.update(set(node.tops) - net.blocked)
-            if layer.caffe_backward_reads and (layer in learning or not layer.blob_specs):
-                keeping.add(layer)
-    return keeping
+    reached = (x.layer for x in downstream(net, lambda node: node.layer in learning, net.blocked))
+    return {x for x in reached if x.caffe_backward_reads and (x in learning or not x.blob_specs)}
 
 
 def machine_memory() -> int:

@@ -15,7 +15,7 @@ from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .build import Builder
 from .executor import Call, execute
-from .graph import Graph, Values
+from .graph import Graph, Node, Values
 from .module_keys import module_keys
 
 
@@ -106,5 +106,11 @@ class Net(Graph, nn.Module):
         """One pass through a Graph made from this net. Returns the outputs and losses."""
         self.noise.tick()
         values, observer = dict(given or {}), self.observer
-        after = observer and (lambda node: [observer(top, values[top]) for top in node.tops])
-        return execute(graph, values, call=call, after=after)
+        if not observer:
+            return execute(graph, values, call=call)
+
+        def show(node: Node) -> None:
+            for top in node.tops:
+                observer(top, values[top])
+
+        return execute(graph, values, call=call, after=show)

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from ..errors import CaffeError, Diagnostic, excerpt
 from ..layers.base import Layer
@@ -29,22 +30,23 @@ _NOT_RUN = "its code is run only with --run-python"
 _MOST_NAMED = 8
 
 
+class _Recipe(NamedTuple):
+    definition: NetDefinition
+    state: Message
+    given: InputShapes
+    runs_python: bool
+
+
 class _Outliner(Builder):
     """Puts a StandIn for each data layer that lacks its files, and runs no untrusted code."""
 
-    def __init__(
-        self,
-        definition: NetDefinition,
-        state: Message,
-        given: InputShapes,
-        runs_python: bool,
-        guess: int,
-    ) -> None:
+    def __init__(self, recipe: _Recipe, guess: int) -> None:
+        definition, state, given, self._runs_python = recipe
         super().__init__(definition, state, Noise(RandomStream(0)))
-        self._runs_python, self._guess = runs_python, guess
+        self._guess = guess
         tops = [top for x in self.graph.nodes if not x.bottoms for top in x.definition.param.top]
         self._given = {name or "".join(tops[:1]): shape for name, shape in given.items()}
-        for name in sorted(self._given.keys() - set(tops)):
+        for name in sorted(self._given.keys() - set(tops)) if tops else ():
             hint = suggestion(name, tops) or f"; its inputs are {', '.join(tops)}"
             self.faults.append(Diagnostic(f'--input-shape: the net has no input "{name}"', hint))
         # The Python layers that were left out, each with the names of the tops that it hides.
@@ -75,7 +77,7 @@ class _Outliner(Builder):
         self.unrun[behind] += node.definition.param.top if node.type != "Split" else ()
 
     def _check_options(self, index: int, node: Node) -> None:
-        """A layer whose bottom is unknown is still at fault if it says the same to unlike ones."""
+        """Blame a layer whose bottom is unknown if it refuses two unlike ones in the same words."""
         is_stock = node.type in CAFFE_LAYER_TYPES and node.type != "Python"
         if not is_stock or len(node.bottoms) != 1 or not self.is_worth_trying(node):
             return
@@ -126,16 +128,8 @@ class Outline(Graph):
     layers, and all that is computed from them, are not set up.
     """
 
-    def __init__(
-        self,
-        definition: NetDefinition,
-        state: Message,
-        given: InputShapes,
-        runs_python: bool,
-        guess: int = 0,
-    ) -> None:
-        self._recipe, self._guess = (definition, state, given, runs_python), guess
-        builder = _Outliner(*self._recipe, guess)
+    def __init__(self, recipe: _Recipe, guess: int = 0) -> None:
+        self._recipe, self._guess, builder = recipe, guess, _Outliner(recipe, guess)
         super().__init__(**builder.build().parts())
         self._refusals, self._blamed = builder.refusals, builder.blamed
         stand_ins = [layer for layer in self.sequence if isinstance(layer, StandIn)]
@@ -148,7 +142,7 @@ class Outline(Graph):
     def alternatives(self) -> list["Outline"]:
         """This net under each other guess at its data."""
         guesses = range(len(GUESSES)) if self.guessed else ()
-        return [Outline(*self._recipe, guess) for guess in guesses if guess != self._guess]
+        return [Outline(self._recipe, guess) for guess in guesses if guess != self._guess]
 
     @cached_property
     def doubts(self) -> list[Diagnostic]:
@@ -210,12 +204,12 @@ def partial_outline(
 ) -> Outline:
     """As much of a net as its faults leave, under the guess at its data that suits it best."""
     state = merged_state(definition.param.state, state)
-    recipe = definition, state, input_shapes or {}, runs_python
-    best = Outline(*recipe)
+    recipe = _Recipe(definition, state, input_shapes or {}, runs_python)
+    best = Outline(recipe)
     for guess in range(1, len(GUESSES)) if best.guessed else ():
         if not best._blamed:
             break
-        best = max(best, Outline(*recipe, guess), key=lambda net: len(net.sequence))
+        best = max(best, Outline(recipe, guess), key=lambda net: len(net.sequence))
     return best
 
 

@@ -1,8 +1,9 @@
-"""Small passes from a Graph to a Graph."""
+"""Small passes from a Graph to a Graph, and the walks that larger ones share."""
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-from .graph import Graph
+from .graph import Graph, Node
 
 
 def without_splits(graph: Graph) -> Graph:
@@ -22,3 +23,23 @@ def without_splits(graph: Graph) -> Graph:
         weights[original[value]] = weights.get(original[value], 0) + weight
     outputs = {name: original[value] for name, value in graph.outputs.items()}
     return graph.changed(nodes, outputs=outputs, loss_weights=weights)
+
+
+def ancestors(graph: Graph, values: Iterable[int], barred: Collection[int] = ()) -> set[int]:
+    """These values, and all that they are computed from, short of those that are `barred`."""
+    found = set(values)
+    for node in reversed(graph.nodes):
+        if not found.isdisjoint(node.tops):
+            found.update(value for value in node.bottoms if value not in barred)
+    return found
+
+
+def downstream(
+    graph: Graph, is_start: Callable[[Node], bool], barred: Collection[int] = ()
+) -> set[Node]:
+    """These nodes, and all that are fed by them through values that are not `barred`."""
+    found = set(filter(is_start, graph.nodes))
+    for node in graph.nodes:
+        for value in node.tops if node in found else ():
+            found.update(() if value in barred else graph.readers[value])
+    return found

@@ -4,7 +4,6 @@ It needs only wiring, so it can drop losses and data layers that could not be se
 """
 
 import copy
-from collections.abc import Iterable
 from dataclasses import replace
 
 from ..errors import printable
@@ -13,6 +12,7 @@ from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import LayerParameter, Message
 from .graph import Graph, Node
+from .passes import ancestors, downstream
 from .wiring import connect
 
 # What turns the scores that a loss takes into probabilities.
@@ -66,30 +66,17 @@ def predicting(graph: Graph, notes: list[str]) -> Graph:
     return replace(pruned, inputs={pruned.names[v]: v for v in made if pruned.names[v] in fed})
 
 
-def ancestors(graph: Graph, values: Iterable[int]) -> set[int]:
-    """These values, and all that they are computed from."""
-    found = set(values)
-    for node in reversed(graph.nodes):
-        if not found.isdisjoint(node.tops):
-            found.update(node.bottoms)
-    return found
-
-
 class _Scores:
     """A net's losses and accuracies, and the value that each of them judges."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self.predictions = graph, dict[Node, int]()
-        self._scored = set[int]()  # their tops, and all that is computed from those
-        depths: dict[int, int] = {}
+        self.graph, self.predictions, depths = graph, dict[Node, int](), dict[int, int]()
+        scoring = downstream(graph, lambda x: bool(x.bottoms) and is_score(x.definition.param))
+        self._scored = {value for node in scoring for value in node.tops}
         for node in graph.nodes:
-            depths |= dict.fromkeys(
-                node.tops, max((depths[v] + 1 for v in node.bottoms), default=0)
-            )
-            if not self._scored.isdisjoint(node.bottoms):
-                self._scored.update(node.tops)
-            elif node.bottoms and is_score(node.definition.param):
-                self._scored.update(node.tops)
+            depth = max((depths[value] + 1 for value in node.bottoms), default=0)
+            depths |= dict.fromkeys(node.tops, depth)
+            if node in scoring and self._scored.isdisjoint(node.bottoms):
                 # A distance takes its bottoms either way round, so the deeper one is the net's.
                 choices = node.bottoms[: 2 if node.type in ("EuclideanLoss", "SmoothL1Loss") else 1]
                 self.predictions[node] = max(choices, key=depths.__getitem__)

@@ -1,4 +1,4 @@
-"""Moving blobs by layer name: from a weights file, to one, and from a train net to a test net."""
+"""A net's blobs by layer name: matched with a weights file's, shared with a net's, and saved."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,20 +8,16 @@ from torch import Tensor
 
 from ..errors import CaffeError, Diagnostic, printable
 from ..files import StrPath
-from ..glog import log
 from ..layers.base import Layer
-from ..lint.statistics import zero_factors
 from ..proto.binary import ABSENT, StoredBlob, blob_fits, check_size, describe
 from ..proto.schema import NetParameter
 from ..proto.weights import caffemodel
-from ..proto.weights.files import read_weights
 from ..proto.weights.hdf5 import write_hdf5
 from ..proto.weights.keyed import is_plain_key, is_storable
 from ..proto.weights.stored import Weights, numbered
 from .graph import Graph
 from .memory import FLOAT_BYTES, stored_values
 from .module_keys import by_module_key
-from .net import Net
 
 Matches = dict[Layer, list[StoredBlob]]
 Reader = Callable[[Tensor], np.ndarray]
@@ -83,47 +79,6 @@ def unfilled(net: Graph, models: Sequence[Weights]) -> list[Layer]:
     users = ([layer for layer, _ in learnable.users] for learnable in net.learnables)
     left = {layer for layers in users if given.isdisjoint(layers) for layer in layers}
     return [layer for layer in net.sequence if layer in left]
-
-
-def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:
-    """Initialize a net and load weights, whose arrays become its blobs.
-
-    Unless the net is seeded, this skips the fillers that they replace.
-    """
-    models = [each if isinstance(each, Weights) else read_weights(each) for each in sources]
-    replaced = {layer for model in models for layer in matches(net, model)}
-    net.initialize(unfilled=() if net.noise.stream.chosen else replaced)
-    load_weights([net], models, copy=False)
-
-
-def load_weights(nets: Sequence[Graph], models: Sequence[Weights], copy: bool = True) -> None:
-    """Copy in each model in turn, and name the first net's layers that none of them fills."""
-    for model in models:
-        _load(nets, model, copy)
-        known = {layer.name for layer in nets[0].sequence}
-        if model.has_module_keys:
-            known = {stored.name for stored in by_module_key(nets[0], model).values()}
-        for name in (layer.name for layer in model.layers if layer.name not in known):
-            log.info(f"Ignoring source layer {printable(name)}")
-    for layer in unfilled(nets[0], models) if models else ():
-        log.warning(layer.definition.describe("not in the weights, so left as its fillers made it"))
-
-
-def _load(nets: Sequence[Graph], model: Weights, copy: bool) -> None:
-    found = {layer: blobs for net in nets for layer, blobs in matches(net, model).items()}
-    if not found and any(net.learnables for net in nets):
-        raise no_match(nets[0], model)
-    if faults := misfits(found, model.path):
-        raise CaffeError(*faults, "To train a layer afresh, rename it.")
-    for warning in zero_factors(matches(nets[0], model), model.path):
-        log.warning(warning)
-    for layer, blobs in found.items():
-        arrays = layer.arrays_from(blobs, str(model.path))
-        for blob, array in zip(layer.storage, arrays, strict=True):
-            if copy:
-                blob.detach().copy_(array.view(blob.shape))
-            else:
-                blob.data = array.view(blob.shape)
 
 
 def _namesakes(net: Graph, source: Graph) -> list[tuple[Layer, Layer]]:

@@ -5,6 +5,7 @@ Split layer, so every value has at most one reader.
 """
 
 import copy
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -115,3 +116,29 @@ def _count_uses(layers: Sequence[LayerDefinition]) -> Counter[tuple[int, int]]:
         source |= {name: (i, j) for j, name in enumerate(layer.param.top)}
         uses.update((i, j) for j, weight in enumerate(layer.param.loss_weight) if weight)
     return uses
+
+
+def unsplit(layers: Sequence[Message]) -> list[tuple[int, Message]]:
+    """Copies of layers that Caffe stored, each with its index, less the Splits that it inserted."""
+    kept, originals, producers = [], dict[str, str](), dict[str, tuple[Message, int]]()
+    for index, param in enumerate(map(copy.deepcopy, layers)):
+        if not _is_automatic_split(param):
+            param.bottom[:] = [originals.get(name, name) for name in param.bottom]
+            producers |= {name: (param, i) for i, name in enumerate(param.top)}
+            kept.append((index, param))
+            continue
+        originals |= dict.fromkeys(param.top, param.bottom[0])
+        if any(param.loss_weight) and param.bottom[0] in producers:  # it took over a loss
+            producer, top = producers[param.bottom[0]]
+            producer.loss_weight.extend([0] * (len(producer.top) - len(producer.loss_weight)))
+            producer.loss_weight[top] = sum(param.loss_weight)
+    return kept
+
+
+def _is_automatic_split(param: Message) -> bool:
+    if param.type != "Split" or len(param.bottom) != 1:
+        return False
+    # Until 2014 the first top kept the bottom's name.
+    tops = all(top in (f"{param.name}_{i}", *param.bottom) for i, top in enumerate(param.top))
+    name = rf"(?s){re.escape(param.bottom[0])}_.*_\d+_split"
+    return tops and bool(re.fullmatch(name, param.name))

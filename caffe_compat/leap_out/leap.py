@@ -1,7 +1,6 @@
 """A leap-out from files to files."""
 
 import copy
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from ..graph.weights import blob_holders
 from ..layers.base import Layer
 from ..layers.fillers import fill
 from ..layers.normalization import BatchNorm
+from ..proto.data_paths import locate_data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import FillerParameter, Message
@@ -192,28 +192,10 @@ def _write(
     for definition, name in files.items():
         message = copy.deepcopy(definition.param)
         message.ClearField("layer")
-        message.layer.extend(_relocated(definition))
+        message.layer.extend(layer.param for layer in definition.layers)
+        locate_data_paths(message, definition.origin)
         write_text(folder / name, message)
     write_text(folder / "solver.prototxt", param)
     writer.write(state)  # last, so that a folder with a solverstate is complete
     writer.finish()
     return next(folder.glob("leap_iter_*.solverstate*"))
-
-
-def _relocated(definition: NetDefinition) -> Iterator[Message]:
-    """Its layers, with paths that were found beside the old file made good for any file."""
-    for layer in definition.layers:
-        param = copy.deepcopy(layer.param)
-        readers = (
-            param.data_param,
-            param.image_data_param,
-            param.hdf5_data_param,
-            param.window_data_param,
-        )
-        for options, name in (
-            *((each, "source") for each in readers),
-            (param.transform_param, "mean_file"),
-        ):
-            if path := layer.origin.locate(getattr(options, name)):
-                setattr(options, name, str(path))
-        yield param

@@ -1,7 +1,9 @@
 """The fields by which a net's layers name the files that they read."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
+from .origin import Origin
 from .schema import Message, repeats
 
 _FIELDS = ("source", "mean_file", "meanfile")
@@ -13,3 +15,11 @@ def data_paths(net: Message) -> Iterator[tuple[Message, str]]:
         for block, options in layer.ListFields():
             if block.message_type and not repeats(block) and not block.is_extension:
                 yield from ((options, f.name) for f, _ in options.ListFields() if f.name in _FIELDS)
+
+
+def locate_data_paths(net: Message, origin: Origin) -> None:
+    """Name from the working directory the data that was found beside the net's file."""
+    for options, field in data_paths(net):
+        if place := origin.locate(getattr(options, field)):
+            with suppress(ValueError):  # a field cannot hold a folder's name that is not UTF-8
+                setattr(options, field, place.as_posix())

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from ..errors import CaffeError
 from ..files import StrPath
-from ..graph.load import load_net
-from ..graph.weights import load_weights, write_model
+from ..graph.weights import write_model
 from ..layers.base import Layer
 from ..layers.data import MemoryData
 from ..layers.python import Python
+from ..load import load_net, load_weights
 from ..proto.weights.files import read_weights
 from . import session
 from .blobs import Param

@@ -14,6 +14,7 @@ from ..engine.runner import place
 from ..graph.executor import execute
 from ..graph.graph import Graph, Node
 from ..graph.net import Net
+from ..graph.passes import ancestors, downstream
 from ..graph.weights import share_weights
 from ..layers.base import as_tuple
 from ..layers.sources import BufferedSource
@@ -196,17 +197,7 @@ def _needs_backward(net: Net) -> tuple[set[int], set[int]]:
     """The values that get a gradient, and the layers that run backward: those under a loss."""
     if net.force_backward:
         return set(range(len(net.shapes))), set(range(len(net.nodes)))
-    values, layers = set[int](), set[int]()
-    for index, node in enumerate(net.nodes):
-        if any(blob.requires_grad for blob in node.layer.storage) or values.intersection(
-            node.bottoms
-        ):
-            layers.add(index)
-            values |= set(node.tops) - net.blocked
-    under_loss = set(net.loss_weights)
-    for index, node in reversed(list(enumerate(net.nodes))):
-        if under_loss.isdisjoint(node.tops):
-            layers.discard(index)
-        else:
-            under_loss |= set(node.bottoms) - net.blocked
-    return values, layers
+    learning = downstream(net, lambda x: any(b.requires_grad for b in x.layer.storage), net.blocked)
+    under_loss = ancestors(net, net.loss_weights, net.blocked)
+    values = {value for node in learning for value in node.tops} - net.blocked
+    return values, {x.layer.context.index for x in learning if under_loss.intersection(x.tops)}

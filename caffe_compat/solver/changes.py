@@ -15,6 +15,7 @@ from ..errors import CaffeError, printable
 from ..files import StrPath
 from ..glog import log
 from ..graph.net import Net
+from ..graph.wiring import unsplit
 from ..proto.binary import parse
 from ..proto.definitions import SolverDefinition
 from ..proto.schema import LayerParameter, Message, NetParameter, ResumeState, repeats
@@ -94,14 +95,7 @@ def _layers(was: Sequence[Message], now: Sequence[Message], net: Net) -> Iterato
 
 def _by_name(layers: Sequence[Message]) -> dict[tuple[str, int], Message]:
     """As if no Split had been inserted, since any edit nearby renames those and their tops."""
-    kept, sources = [], dict[str, str]()
-    for layer in map(copy.deepcopy, layers):
-        layer.bottom[:] = [sources.get(name, name) for name in layer.bottom]
-        if layer.name.endswith("_split") and layer.type == "Split":
-            sources |= dict.fromkeys(layer.top, "".join(layer.bottom))
-        else:
-            kept.append((layer.name, layer))
-    return dict(numbered(kept))
+    return dict(numbered((layer.name, layer) for _, layer in unsplit(layers)))
 
 
 def _layers_of_model(path: Path, state: Message, net: Net) -> Iterator[str]:
@@ -114,7 +108,7 @@ def _layers_of_model(path: Path, state: Message, net: Net) -> Iterator[str]:
 
 
 def _bare(layers: Iterable[Message]) -> list[Message]:
-    return [LayerParameter(name=layer.name, type=layer.type) for layer in layers]
+    return [LayerParameter(name=x.name, type=x.type) for _, x in unsplit(list(layers))]
 
 
 def _changes(was: Message, now: Message, outer: str = "") -> Iterator[tuple[str, str]]:

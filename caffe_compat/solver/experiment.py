@@ -2,11 +2,10 @@
 
 import copy
 import logging
-from contextlib import suppress
 
 from ..glog import experiment_log
 from ..graph.state import is_included
-from ..proto.data_paths import data_paths
+from ..proto.data_paths import locate_data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.schema import Message
 from ..proto.text.as_values import to_plain
@@ -39,8 +38,5 @@ def _as_run(definition: NetDefinition, state: Message) -> Message:
     for index, layer in reversed(list(enumerate(definition.layers))):
         if not is_included(layer, state):
             del net.layer[index]
-    for options, field in data_paths(net):
-        if place := definition.origin.locate(getattr(options, field)):
-            with suppress(ValueError):  # a field cannot hold a folder's name that is not UTF-8
-                setattr(options, field, place.as_posix())
+    locate_data_paths(net, definition.origin)
     return net

@@ -34,7 +34,7 @@ class Keeper:
         self.written.append(entry)
 
     def tested(self, iteration: int, score: float) -> None:
-        """An iteration's test comes after its snapshot."""
+        """Score this iteration's snapshot, if any, which was written before its test."""
         self._score = -math.inf if math.isnan(score) else score
         if self.written and self.written[-1].iter == iteration:
             self.written[-1].score = self._score

@@ -29,7 +29,8 @@ def last_standing(names: SnapshotNames) -> tuple[int, int]:
 def latest_snapshot(names: SnapshotNames) -> Path | None:
     """The furthest whole snapshot of the last run, or None if there is no snapshot.
 
-    Copying shuffles dates, so they only tell whether the last run was one that has no number.
+    Our snapshots carry their run's number, which is trusted over dates, since copying changes
+    those. Dates tell only whether the newest is Caffe's or an old release's, which have no number.
     """
     if not (paths := names.states()):
         return None

@@ -40,6 +40,6 @@ class SnapshotNames:
         return f".{self._name}{iteration}.", ".partial"
 
     def leftovers(self) -> list[Path]:
-        """Not those of a prefix that starts with one of this one's names."""
+        """The staging folders of killed runs, but not those of another prefix that starts alike."""
         pattern = re.compile(rf"\.{re.escape(self._name)}\d+\..*")
         return [path for path in self.folder.glob(".*.partial") if pattern.fullmatch(path.name)]

@@ -34,10 +34,10 @@ class RunState:
         self._solver_type, self._nets, self._ranks = solver.type, nets, ranks
         self._loss_window, self._loss_scale = loss_window, loss_scale
         self._stream, self._settings = nets[0].noise.stream, settings_checksum(solver, nets[0])
-        self.first_weights = 0  # their checksum
+        self.first_weights = 0  # the checksum of the weights that the run started from
 
     def save(self) -> Message:
-        """That of all the ranks, each of which must call this."""
+        """The state of all the ranks. Each of them must call this."""
         own = ResumeState(random_state=self._stream.state, net=map(_save_net, self._nets))
         root, *others = self._ranks.gather(own)
         return ResumeState(

@@ -115,7 +115,7 @@ class SnapshotWriter:
             self.wait()
 
     def resumed_from(self, path: StrPath, state: Message, spared: Iterable[StrPath]) -> None:
-        """From the prefix's last snapshot its run goes on. From any other, a new run branches."""
+        """Resuming a prefix's last snapshot continues its run. Any other starts a new one."""
         self.wait()
         is_here = any(map(Path(path).samefile, filter(Path.exists, self.names.states())))
         goes_on = is_here and standing(state) == last_standing(self.names)
@@ -160,10 +160,10 @@ class SnapshotWriter:
             raise CaffeError(f"cannot write {model} and its state: {cause}{intact}") from None
 
     def _put_in_place(self, iteration: int, new_model: Path, new_state: Path) -> None:
-        """A state leaves first and arrives last, so that it is never beside another's model."""
+        """The old solverstate goes first and the new comes last, so a kill leaves no false pair."""
         model, state = map(Path, self.names.pair(iteration))
         for old, new in (model, new_model), (state, new_state):
-            with suppress(OSError):  # what was private stays so
+            with suppress(OSError):  # a snapshot keeps the permissions of the one it replaces
                 new.chmod(S_IMODE(old.stat().st_mode) | S_IWUSR)
         is_own = self._written and self._written[0] == iteration and model.is_file()
         if is_own and self._written == (iteration, checksum(model)):

@@ -18,7 +18,8 @@ from ..errors import CaffeError
 from ..files import StrPath
 from ..glog import log, routine_log
 from ..graph.net import Net
-from ..graph.weights import load_weights, share_weights
+from ..graph.weights import share_weights
+from ..load import load_weights
 from ..proto.definitions import SolverDefinition
 from ..proto.schema import Message, SolverState
 from ..proto.weights.files import read_weights

@@ -15,7 +15,7 @@ from ..errors import CaffeError
 from ..files import StrPath, write_atomically
 from ..glog import log
 from ..graph.net import Net
-from ..graph.weights import load_weights
+from ..load import load_weights
 from ..proto.binary import (
     blob_chunks,
     blob_fits,

@@ -124,7 +124,7 @@ class Checker:
         return nets
 
     def _add_faults(self, nets: Sequence[Outline]) -> None:
-        """A fault reads differently at another batch size, so a later net repeats no place."""
+        """A layer is blamed in one net only, since its fault may read differently in each."""
         places: set[object] = set()
         for net in nets:
             new = [fault for fault in net.faults if _place(fault) not in places]

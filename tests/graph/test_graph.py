@@ -7,9 +7,9 @@ import torch
 
 from caffe_compat.graph.affine import gain_and_shift, take_norm_and_scale
 from caffe_compat.graph.executor import execute
-from caffe_compat.graph.load import load_net
 from caffe_compat.graph.matching import replace_runs
 from caffe_compat.graph.passes import without_splits
+from caffe_compat.load import load_net
 from caffe_compat.proto.schema import TEST
 
 from ..nets import inputs, layer

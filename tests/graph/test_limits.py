@@ -8,8 +8,8 @@ import torch
 
 import caffe_compat as caffe
 from caffe_compat.graph import memory, wiring
-from caffe_compat.graph.load import load_net
 from caffe_compat.layers.base import Layer
+from caffe_compat.load import load_net
 
 from ..nets import chain, conv, data, inputs, layer, linear, refusal, run, write_solver
 

@@ -9,7 +9,8 @@ from ...glog import log
 from ...graph.memory import require_memory
 from ...graph.net import Net
 from ...graph.outline import InputShapes, outline
-from ...graph.weights import load_weights, share_weights
+from ...graph.weights import share_weights
+from ...load import load_weights
 from ...proto.definitions import SolverDefinition
 from ...proto.weights.files import read_weights
 from ...rng.stream import RandomStream
