@@ -1,6 +1,7 @@
 """train or finetune a model"""
 
 import logging
+import os
 from argparse import ArgumentParser, Namespace
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
@@ -118,6 +119,8 @@ def _set_up(args: Namespace, definition: SolverDefinition, ranks: "Ranks") -> "S
         snapshot = ranks.gather(latest_snapshot(names) if ranks.is_root else None)[0]
         if not snapshot:
             log.info(f"There is no snapshot {names.start}* yet: starting from the beginning.")
+    elif snapshot and not os.path.lexists(snapshot) and os.path.lexists(f"{snapshot}.h5"):
+        snapshot += ".h5"  # Caffe's own train_full.sh leaves this off
     if snapshot:
         solver.restore(snapshot, spared=weights)
     else:

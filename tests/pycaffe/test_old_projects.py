@@ -22,7 +22,7 @@ from caffe_compat.data.datum import decode_datum, decode_image
 from caffe_compat.proto.schema import NetParameter, SolverParameter
 
 from .. import judge
-from ..nets import SMALL_NET, data, inputs, layer, linear, make_database, refusal, run
+from ..nets import SMALL_NET, data, inputs, layer, linear, make_database, refusal, run, write_solver
 from .test_pycaffe import DEPLOY, assert_printed_as_in_caffe
 
 OLD_NET = """name: "old" input: "x" input_dim: [1, 3, 8, 8]
@@ -181,6 +181,13 @@ def test_only_a_net_without_weights_is_tested_with_an_empty_file():
     assert run(command)[-1] == "y = 0.964028"
     Path("net.prototxt").write_text(DEPLOY)
     assert "the file is empty" in refusal(command)
+
+
+def test_an_hdf5_snapshot_is_found_without_its_last_extension():
+    command = f"train -solver {write_solver('max_iter: 1 snapshot_format: HDF5')}"
+    run(command)
+    log = run(f"{command} -snapshot run_iter_1.solverstate --set max_iter=2")
+    assert "Resuming from run_iter_1.solverstate.h5" in log
 
 
 def test_a_net_says_so_when_the_script_has_its_lmdb_open():
