@@ -64,7 +64,7 @@ def load_image(filename: StrPath, color: bool = True) -> np.ndarray:
     return image.astype(np.float32)
 
 
-def _first_frame(filename: StrPath) -> np.ndarray:
+def _first_frame(filename: Any) -> np.ndarray:
     from imageio.v3 import imopen
     from skimage.io import imread
 
