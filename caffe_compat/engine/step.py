@@ -23,13 +23,14 @@ class Tape:
     """The latest values of a scalar, kept on the device until the host asks."""
 
     def __init__(self, length: int, device: torch.device) -> None:
-        self._values = torch.zeros(length, device=device)
+        self._length, self._values = length, torch.zeros(length, device=device)
 
     def push(self, value: Tensor) -> None:
-        self._values.copy_(torch.cat([self._values[1:], value.detach().view(1)]))
+        value, values = value.detach().view(1), self._values
+        values.copy_(value if self._length == 1 else torch.cat([values[1:], value]))
 
     def latest(self, count: int) -> Tensor:
-        return self._values[len(self._values) - count :].cpu()
+        return self._values[self._length - count :].cpu()
 
 
 class LossScale:
@@ -114,7 +115,9 @@ class TrainStep:
     def read(self) -> list[tuple[float, float]]:
         """The loss and gradient norm (0 unless clipping) of each step since the last reading."""
         count, self.unread = self.unread, 0
-        losses = self._losses.latest(count * self.iter_size).view(count, self.iter_size).mean(1)
+        losses = self._losses.latest(count * self.iter_size)
+        if self.iter_size > 1:
+            losses = losses.view(count, self.iter_size).mean(1)
         return list(zip(losses.tolist(), self._norms.latest(count).tolist(), strict=True))
 
     def _next_pass(self) -> Pass:

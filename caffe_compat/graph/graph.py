@@ -88,7 +88,8 @@ class Graph:
 
     def changed(self, nodes: Iterable[Node], **parts: Any) -> "Graph":
         """A Graph with these nodes, and any other parts that are given."""
-        return Graph(**dict(self.parts(), nodes=list(nodes), **parts))
+        parts["nodes"] = list(nodes)
+        return Graph(**self.parts() | parts)
 
     def given(self, values: Collection[int]) -> "Graph":
         """Without the nodes that make these values, which the caller will supply."""
