@@ -51,7 +51,7 @@ def launched(count: int, words: Sequence[str]) -> Iterator[Ranks]:
             deaths = [
                 f"rank {k} was killed by signal {n}" for k, n in killed if n != signal.SIGTERM
             ]
-            raise CaffeError("\n".join([str(error), *deaths])) from None
+            raise CaffeError(*error.args, *deaths) from None
         finally:
             others.close(timeout=EXIT_TIMEOUT)
 
