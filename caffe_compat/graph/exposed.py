@@ -76,16 +76,13 @@ def reshaped(net: Net, old: Sequence[Shape], shapes: list[Shape]) -> Iterator[tu
     if any(math.prod(shapes[value]) > MAX_BLOB_SIZE for value in net.inputs.values()):
         return
     for layer, node in zip(net.sequence, net.nodes, strict=True):
-        bottoms = [shapes[value] for value in node.bottoms]
-        if bottoms != [old[value] for value in node.bottoms]:
+        if any(shapes[value] != old[value] for value in node.bottoms):
             if isinstance(layer, Python):  # its `reshape` may change its state
                 return
             try:
-                tops = layer.top_shapes(*bottoms)
+                node.carry(shapes)
             except Exception:  # a user's layer may refuse in any way
                 return
-            for value, shape in zip(node.tops, tops, strict=True):
-                shapes[value] = shape
         yield layer, node
 
 

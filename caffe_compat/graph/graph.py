@@ -40,6 +40,12 @@ class Node:
     def type(self) -> str:
         return str(self.definition.param.type)
 
+    def carry(self, shapes: list[Shape]) -> None:
+        """Set its tops' entries in a list of every value's shape, from those of its bottoms."""
+        tops = self.layer.top_shapes(*(shapes[value] for value in self.bottoms))
+        for value, shape in zip(self.tops, tops, strict=True):
+            shapes[value] = shape
+
 
 class Step(NamedTuple):
     node: Node

@@ -91,10 +91,11 @@ class Passes:
         """Put off until a shape is needed, since a forward pass usually comes first."""
         if self.reshape_pending:
             self.reshape_pending = False
+            shapes = list(self.net.shapes)
             for node in self.net.nodes:
-                shapes = node.layer.top_shapes(*(self._of[value].size for value in node.bottoms))
-                for value, shape in zip(node.tops, shapes, strict=True):
-                    self._of[value].reshape(*shape)
+                node.carry(shapes)
+                for value in node.tops:
+                    self._of[value].reshape(*shapes[value])
 
     def _current_engine(self) -> Engine:
         if not self._engine or (not self._fixed and self._engine.device != session.device()):
