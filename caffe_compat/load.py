@@ -7,9 +7,9 @@ import torch
 from .errors import CaffeError, printable
 from .files import StrPath
 from .glog import log
-from .graph.exposed import expose
 from .graph.graph import Graph
 from .graph.memory import require_memory
+from .graph.module import CaffeNet
 from .graph.module_keys import by_module_key
 from .graph.net import Net
 from .graph.state import merged_state
@@ -53,17 +53,15 @@ def to_torch(
     level: int = 0,
     stages: Sequence[str] = (),
     seed: int | None = None,
-) -> Net:
+) -> CaffeNet:
     """A Caffe net as an ordinary nn.Module, on the CPU.
 
-    Fillers and dropout draw from `seed` as after pycaffe's set_random_seed. Without one they take
-    a seed from torch, so torch.manual_seed governs them.
+    Fillers and dropout draw from `seed` as after pycaffe's set_random_seed. Without one,
+    torch.manual_seed governs them.
     """
     stream = RandomStream(int(torch.randint(2**32, ())) if seed is None else seed)
     stream.chosen = seed is not None
-    net = load_net(prototxt, [weights] if weights else [], phase, level, stages, stream)
-    expose(net)
-    return net
+    return CaffeNet(load_net(prototxt, [weights] if weights else [], phase, level, stages, stream))
 
 
 def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:

@@ -11,7 +11,7 @@ import torch
 from caffe_compat import TRAIN, CaffeError, to_torch
 
 from . import judge
-from .nets import SMALL_NET, assert_close, inputs, layer, run, stored, write_solver
+from .nets import SMALL_NET, assert_close, inputs, layer, loaded, run, stored, write_solver
 
 SEED = 1701
 
@@ -23,10 +23,12 @@ def seeded(name, shape):
 def net_matches_caffe(text, phase=TRAIN, level=0, stages=(), weights=None, **given):
     """Equal layers and fills; outputs, gradients and updated blobs within 1e-5.
 
+    That holds for the Net that trains, and for the module that `to_torch` gives.
     Inputs that are not given, and the gradients of outputs that are not losses, are seeded noise.
     """
     Path("net.prototxt").write_text(text)
-    net = to_torch("net.prototxt", weights, phase, level=level, stages=stages, seed=SEED)
+    settings = {"phase": phase, "level": level, "stages": stages, "seed": SEED}
+    net = loaded("net.prototxt", weights, **settings)
     arrays = {name: given.get(name, seeded(name, net.shapes[v])) for name, v in net.inputs.items()}
     for name, value in net.outputs.items():
         if value not in net.loss_weights and net.force_backward:
@@ -47,28 +49,63 @@ def net_matches_caffe(text, phase=TRAIN, level=0, stages=(), weights=None, **giv
             blob.detach().reshape(shape), theirs[f"filled {i}"], strict=True
         )
 
-    tensors = {
-        name: torch.tensor(arrays[name], requires_grad=net.force_backward) for name in net.inputs
-    }
-    values = net.evaluate({net.inputs[name]: tensor for name, tensor in tensors.items()})
-    objective = net.loss(values) if net.loss_weights else torch.zeros(())
-    ours = {}
-    for name, value in net.outputs.items():
-        ours[f"output {name}"] = values[value].detach()
-        if f"diff {name}" in arrays:
-            objective = objective + (values[value] * torch.tensor(arrays[f"diff {name}"])).sum()
-    if objective.requires_grad:
-        objective.backward()
-    for name, (tensor, shape) in [
-        *((n, (t, t.shape)) for n, t in tensors.items()),
-        *enumerate(blobs),
-    ]:
-        gradient = torch.zeros(shape) if tensor.grad is None else tensor.grad
-        ours[f"gradient {name}"] = gradient.reshape(shape)
-    ours |= {f"blob {i}": blob.detach().reshape(shape) for i, (blob, shape) in enumerate(blobs)}
-    assert_close(
-        ours, {k: v for k, v in theirs.items() if not k.startswith(("filled", "layers"))}, 1e-5
+    theirs = {k: v for k, v in theirs.items() if not k.startswith(("filled", "layers"))}
+
+    def results(run, blobs):
+        tensors = {x: torch.tensor(arrays[x], requires_grad=net.force_backward) for x in net.inputs}
+        values = run(tensors)
+        objective = net.loss(values) if net.loss_weights else torch.zeros(())
+        ours = {}
+        for name, value in net.outputs.items():
+            ours[f"output {name}"] = values[value].detach()
+            if f"diff {name}" in arrays:
+                objective = objective + (values[value] * torch.tensor(arrays[f"diff {name}"])).sum()
+        if objective.requires_grad:
+            objective.backward()
+        for name, (tensor, shape) in [
+            *((n, (t, t.shape)) for n, t in tensors.items()),
+            *enumerate(blobs),
+        ]:
+            gradient = torch.zeros(shape) if tensor.grad is None else tensor.grad
+            ours[f"gradient {name}"] = gradient.reshape(shape)
+        return ours | {f"blob {i}": x.detach().reshape(shape) for i, (x, shape) in enumerate(blobs)}
+
+    def through_net(tensors):
+        return net.evaluate({net.inputs[name]: tensor for name, tensor in tensors.items()})
+
+    assert_close(results(through_net, blobs), theirs, 1e-5)
+
+    if not net.loss_weights.keys() <= set(net.outputs.values()):
+        return  # a loss without a top is not among a module's outputs
+    module, held = to_torch("net.prototxt", weights, **settings), []
+    for key, each in net.layers.items():
+        part = module.layers[key] if each.blob_specs else None
+        if hasattr(part, "running_mean"):  # it keeps Caffe's sums divided by the third
+            *sums, factor = (f"blob {len(held) + i}" for i in range(3))
+            theirs |= {name: theirs[name] / (theirs[factor][0] or np.inf) for name in sums}
+            theirs[factor] = np.ones(1, np.float32)
+            if part.training and each.param.blobs:
+                theirs |= zip(sums, next_averages(part, arrays["x0"]), strict=True)
+        own = getattr(part, "storage", None) or getattr(part, "blobs", [])
+        held += zip(own, (spec.shape for spec in each.blob_specs), strict=True)
+
+    def through_module(tensors):
+        tops = module(**tensors)
+        tops = tops if isinstance(tops, dict) else dict.fromkeys(net.outputs, tops)
+        return {net.outputs[name]: top for name, top in tops.items()}
+
+    assert_close(results(through_module, held), theirs, 1e-5)
+
+
+def next_averages(norm, x):
+    """torch counts whole batches, and a third blob written by hand is no number of those."""
+    weights = (1 - norm.momentum) ** np.arange(int(norm.num_batches_tracked) + 1)
+    rows = np.moveaxis(x, 1, 0).reshape(x.shape[1], -1)
+    pairs = (
+        (norm.running_mean.numpy(), rows.mean(1)),
+        (norm.running_var.numpy(), rows.var(1, ddof=1)),
     )
+    return [np.float32(old + (new - old) / weights.sum()) for old, new in pairs]
 
 
 def layer_net(kind, options, *bottoms, tops="y", in_place=False):

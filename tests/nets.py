@@ -9,11 +9,15 @@ import cv2
 import numpy as np
 import pytest
 
+from caffe_compat import TEST
 from caffe_compat.cli import main
 from caffe_compat.data.database import write_database
 from caffe_compat.data.datum import encode_datum
+from caffe_compat.graph.exposed import return_silenced
+from caffe_compat.load import load_net
 from caffe_compat.proto.binary import blob_to_array, write_mean
 from caffe_compat.proto.schema import Datum, NetParameter, SolverState
+from caffe_compat.rng.stream import RandomStream
 from caffe_compat.shipped_files import copy_shipped_files
 
 REPOSITORY = Path(__file__).parents[1]
@@ -195,3 +199,10 @@ def assert_close(ours, theirs, tolerance, what=""):
     assert ours.shape == theirs.shape, what
     scale = np.abs(theirs[np.abs(theirs) < 1e38]).max(initial=0)
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=what)
+
+
+def loaded(prototxt, weights=None, phase=TEST, level=0, stages=(), seed=None):
+    """The Net that the commands run, from the arguments of `to_torch`."""
+    net = load_net(prototxt, [weights] if weights else [], phase, level, stages, RandomStream(seed))
+    return_silenced(net)
+    return net

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import caffe_compat as caffe
-from caffe_compat import TEST, TRAIN, CaffeError, to_torch
+from caffe_compat import TEST, TRAIN, CaffeError
 from caffe_compat.proto.binary import array_to_blob
 from caffe_compat.proto.schema import NetParameter, SolverState
 from caffe_compat.views.monitor.logs import TRAIN_LOSS, read_runs
@@ -24,6 +24,7 @@ from .nets import (
     inputs,
     layer,
     linear,
+    loaded,
     pool,
     refusal,
     run,
@@ -37,7 +38,7 @@ NORM = inputs(x=(2, 1)) + layer("BatchNorm", "x -> y", "batch_norm_param { eps: 
 
 def load(text, weights=None, phase=TEST):
     Path("net.prototxt").write_text(text)
-    return to_torch("net.prototxt", weights, phase, seed=1)
+    return loaded("net.prototxt", weights, phase, seed=1)
 
 
 def weights_of(name, *arrays):

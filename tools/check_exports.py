@@ -20,8 +20,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from caffe_compat import TEST, CaffeError, to_torch
+from caffe_compat import TEST, CaffeError
 from caffe_compat.glog import log
+from caffe_compat.graph.exposed import return_silenced
+from caffe_compat.load import load_net
 from caffe_compat.proto.definitions import read_caffemodel, read_net
 from caffe_compat.proto.schema import NetParameter
 
@@ -144,7 +146,8 @@ def largest_error(name, entry, want, export, folder):
     weights = str(CORPUS / name) if entry["kind"] == "caffemodel" else ""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "net.prototxt").write_text(str(param))
-    net = to_torch(folder / "net.prototxt", weights or None, TEST)
+    net = load_net(folder / "net.prototxt", [weights] if weights else [], TEST)
+    return_silenced(net)
     for layer in [] if weights else net.sequence:
         for i, blob in enumerate(layer.blobs):
             u = recipe["uniform"](f"{layer.name}/{i}", blob.shape)

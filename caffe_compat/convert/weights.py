@@ -13,6 +13,11 @@ def save_weights(path: Path, weights: Weights, notes: list[str]) -> float:
     """Returns the largest difference, which is 0."""
     if not weights.holders():
         raise CaffeError(f"{weights.path}: it holds no weights")
+    if not weights.is_in_order:
+        raise CaffeError(
+            f"{weights.path}: only a net can tell which blob each key is; convert the net, "
+            "with this file as -weights. A PyTorch model's own weights need from_torch"
+        )
     if weights.has_module_keys and any("_" in layer.name for layer in weights.holders()):
         notes.append(
             "A state dict has _ for each dot in a layer's name, and numbers repeated names. "

@@ -14,7 +14,8 @@ from torch import Tensor
 from ..errors import CaffeError, summary
 from ..glog import log
 from ..graph.graph import Operation
-from ..layers.base import Layer, as_tuple, row_major
+from ..layers.base import Layer, as_tuple
+from ..ops.tensors import row_major
 from .arena import Arena
 from .engine import Engine
 from .stand_ins import Draws, stand_in_bottoms, stand_in_layers

@@ -5,29 +5,18 @@ its results, and is given whatever its caller has.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
-from torch import Tensor
-
-from ..errors import printable
 from ..layers.base import MAX_BLOB_SIZE, Layer
 from ..layers.python import Python
 from ..layers.shaping import Crop, Silence, Slice, Split
-from ..proto.binary import Shape, describe
+from ..proto.binary import Shape
 from .graph import Node
 from .net import Net
 
 Axis = tuple[int, int]  # a value, and one of its axes
 STRIDE = 256  # a multiple of any usual net's total stride, so that its branches still line up
-
-
-def expose(net: Net) -> None:
-    """Make the module's `forward` such a function."""
-    return_silenced(net)
-    if fixed := fixed_axes(net):
-        net.register_forward_pre_hook(partial(_refuse_other_sizes, fixed), with_kwargs=True)
 
 
 def return_silenced(net: Net) -> None:
@@ -107,16 +96,3 @@ def _swallows(old: Sequence[Shape], new: Sequence[Shape], node: Node) -> bool:
     bottom, top = node.bottoms[0], node.tops[0]
     sizes = zip(old[bottom], new[bottom], old[top], new[top], strict=True)
     return any(was != now and kept == keeps for was, now, kept, keeps in sizes)
-
-
-def _refuse_other_sizes(
-    fixed: Mapping[Axis, Layer], net: Net, inputs: Sequence[Tensor], named: Mapping[str, Tensor]
-) -> None:
-    for name, x in (dict(zip(net.inputs, inputs, strict=False)) | dict(named)).items():
-        for (value, axis), layer in fixed.items():
-            declared = net.shapes[value]
-            if net.inputs.get(name) == value and x.shape[axis : axis + 1] != (declared[axis],):
-                raise layer.error(
-                    f'it cuts to a fixed size, so axis {axis} of "{printable(name)}" must be '
-                    f"{declared[axis]} as declared, but it is given {describe(x.shape)}"
-                )

@@ -38,4 +38,14 @@ def by_module_key(net: Graph, model: Weights) -> dict[Layer, StoredLayer]:
         places = {key: int(match[1] or -1) for key in stored if (match := pattern.fullmatch(key))}
         if places:
             found[layer] = stored.pop(min(places, key=places.__getitem__))
-    return found
+    return {layer: _in_order(layer, each, model) for layer, each in found.items()}
+
+
+def _in_order(layer: Layer, stored: StoredLayer, model: Weights) -> StoredLayer:
+    """A state dict has the blobs of a new kind of layer under names that only the layer knows."""
+    named = dict(zip(model.blob_names.get(stored.name, ()), stored.blobs, strict=False))
+    names = list(layer.op_tensors())
+    # A user's module that ties two of its tensors stores the one blob twice.
+    if named.keys() == set(names) or (named.keys() > set(names) and not layer.has_fillers):
+        return StoredLayer(stored.name, [named[name] for name in names])
+    return stored

@@ -1,11 +1,10 @@
 """Accuracy."""
 
-import torch
-from torch import Tensor
-
+from ..ops.loss import top_k_accuracy
 from ..proto.binary import Shape
 from .base import register_layer
 from .labels import Classifying
+from .op import Op
 
 
 @register_layer("Accuracy")
@@ -22,13 +21,11 @@ class Accuracy(Classifying):
             cause = f"top_k exceeds the {self.classes} classes"
             raise self.error(cause, "accuracy_param", "top_k")
 
-    def forward(self, x: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-        scores, classes, counted = self.arrange(x.detach(), labels)
-        own, numbers = scores.gather(1, classes), torch.arange(self.classes, device=x.device)
-        ahead = (scores > own) | ((numbers[:, None] > classes) & ~(scores < own))
-        right = counted & (ahead.sum(1, keepdim=True) < self.param.accuracy_param.top_k)
-        accuracy = right.sum() / counted.sum()
-        if len(self.param.top) < 2:
-            return (accuracy,)
-        members = counted & (numbers[:, None] == classes)
-        return accuracy, (members & right).sum((0, 2)) / members.sum((0, 2)).clamp(min=1)
+    def op(self) -> Op:
+        return Op(
+            top_k_accuracy,
+            k=self.param.accuracy_param.top_k,
+            axis=self.class_axis,
+            ignore_label=self.ignored,
+            with_classes=len(self.param.top) > 1,
+        )

@@ -1,13 +1,12 @@
 """Scale, Bias and Eltwise."""
 
-from functools import reduce
+import operator
 
-import torch
-from torch import Tensor
-
+from ..ops import arithmetic as ops
 from ..proto.binary import Shape, describe
 from ..proto.schema import FillerParameter, Message, enum_name
 from .base import MANY, Layer, register_layer
+from .op import Op
 
 
 class Broadcasting(Layer):
@@ -26,14 +25,12 @@ class Broadcasting(Layer):
             raise self.error(f"{span} does not fit its bottom, {describe(shapes[0])}")
         return rest if options.num_axes == -1 else rest[: options.num_axes]
 
-    def aligned(self, operand: Tensor, x: Tensor) -> Tensor:
-        if not operand.ndim:
-            return operand
-        rest = x.shape[self.axis(self.first_axis, x.shape) :]
-        if operand.shape != rest[: operand.ndim]:
-            where = f"its bottom, {describe(x.shape)}, at axis {self.first_axis}"
-            raise self.error(f"its operand, {describe(operand.shape)}, does not match {where}")
-        return operand[(..., *[None] * (len(rest) - operand.ndim))]
+    def check_bottoms(self, *shapes: Shape) -> None:
+        x = shapes[0]
+        for operand in *shapes[1:], *(spec.shape for spec in self.blob_specs):
+            if operand and operand != x[self.axis(self.first_axis, x) :][: len(operand)]:
+                where = f"its bottom, {describe(x)}, at axis {self.first_axis}"
+                raise self.error(f"its operand, {describe(operand)}, does not match {where}")
 
 
 @register_layer("Scale")
@@ -49,9 +46,11 @@ class Scale(Broadcasting):
         if options.bias_term:
             self.add_blob("bias", shape, options.bias_filler)
 
-    def forward(self, x: Tensor, *second: Tensor) -> Tensor:
-        scale, *bias = (self.aligned(operand, x) for operand in (*second, *self.blobs))
-        return torch.addcmul(bias[0], x, scale) if bias else x * scale
+    def op(self) -> Op:
+        if not (blobs := {spec.name: spec.shape for spec in self.blob_specs}):
+            return Op(ops.scaled, axis=self.first_axis)
+        shape, weight, bias = self.blob_specs[0].shape, "weight" in blobs, "bias" in blobs
+        return Op(ops.Scale, *shape, axis=self.first_axis, weight=weight, bias=bias)
 
 
 @register_layer("Bias")
@@ -61,8 +60,10 @@ class Bias(Broadcasting):
         if len(shapes) == 1:
             self.add_blob("bias", shape, self.param.bias_param.filler)
 
-    def forward(self, x: Tensor, *second: Tensor) -> Tensor:
-        return x + self.aligned((*second, *self.blobs)[0], x)
+    def op(self) -> Op:
+        if not self.blob_specs:
+            return Op(ops.shifted, axis=self.first_axis)
+        return Op(ops.Bias, *self.blob_specs[0].shape, axis=self.first_axis)
 
 
 @register_layer("Eltwise")
@@ -81,19 +82,19 @@ class Eltwise(Layer):
         if options.coeff and self.operation == "PROD":
             raise self.error("PROD takes no coeff", "eltwise_param", "coeff")
 
-    def forward(self, *bottoms: Tensor) -> Tensor:
-        first, second, *others = bottoms
-        if any(x.shape != first.shape for x in bottoms):
-            shapes = " and ".join(describe(x.shape) for x in bottoms)
-            maps_fit = all(x.shape[2:] == first.shape[2:] for x in bottoms)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if any(shape != shapes[0] for shape in shapes[1:]):
+            maps_fit = all(shape[2:] == shapes[0][2:] for shape in shapes)
             fix = "num_output" if maps_fit else "stride and pad"
-            raise self.error(f"its bottoms must have one shape, but are {shapes}; match {fix}")
-        if self.operation == "PROD":
-            return reduce(torch.mul, bottoms)
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"its bottoms must have one shape, but are {given}; match {fix}")
+
+    def op(self) -> Op:
         if self.operation == "MAX":
-            # In this order, a tie sends the gradient where Caffe does.
-            return reduce(lambda best, x: torch.where(x > best, x, best), (second, first, *others))
-        total = first if self.coefficients[0] == 1 else first * self.coefficients[0]
-        for x, coefficient in zip(bottoms[1:], self.coefficients[1:], strict=True):
-            total = total.add(x, alpha=coefficient)
-        return total
+            return Op(ops.eltwise_max)
+        if self.operation == "PROD":
+            return Op(operator.mul if len(self.coefficients) == 2 else ops.eltwise_product)
+        if self.coefficients == [1, 1]:
+            return Op(operator.add)
+        weighted = set(self.coefficients) != {1}
+        return Op(ops.eltwise_sum, coefficients=self.coefficients if weighted else ())

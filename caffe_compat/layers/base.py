@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from ..rng.stream import RandomStream
 from .fillers import check_filler, fill
 from .hints import type_hint
 from .meta import Shortcuts
+from .op import Op
 
 MAX_BLOB_SIZE = 2**31 - 1  # as in Caffe
 MANY = 2**31
@@ -40,7 +42,7 @@ class BlobSpec:
 
 
 class Layer(nn.Module):
-    """A layer's maths as an ordinary module: `forward` maps its bottoms to its top or tops.
+    """A layer type: its options, its blobs, the shapes that it takes, and the op that it runs.
 
     A net calls `setup` once with its bottoms' shapes, then `forward` on meta tensors to learn
     the tops' shapes, and only then `initialize`, which allocates and fills the blobs.
@@ -59,6 +61,12 @@ class Layer(nn.Module):
     shapes_vary: ClassVar[bool] = False
     # False if, as a loss, its gradient may ignore the weight that it is given.
     follows_loss_scale: ClassVar[bool] = True
+    # True if its op acts otherwise in TRAIN than in TEST.
+    has_modes = False
+    # False if its blobs' first values come from its own code.
+    has_fillers: ClassVar[bool] = True
+    # False if `forward` does work on the host, which replaying a graph would skip.
+    replayable = True
     # A base class whose maths this one leaves unchanged. It does not hold for subclasses.
     computes_as: ClassVar[type["Layer"]]
 
@@ -70,8 +78,6 @@ class Layer(nn.Module):
         self.blob_specs: list[BlobSpec] = []
         self.training = self.param.phase == TRAIN
         self.phase_is_fixed = False
-        # False if `forward` does work on the host, which replaying a graph would skip.
-        self.replayable = True
         # How often the tensors that `prepare` fills have been replaced, which outdates a graph.
         self.moves = 0
 
@@ -82,6 +88,56 @@ class Layer(nn.Module):
 
     def setup(self, *shapes: Shape) -> None:
         """Read the options and declare the blobs."""
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        """Raise unless the op can take bottoms of these shapes."""
+
+    def op(self) -> Op | None:
+        """Its maths. A module's tensors have the blobs' names. None if only `forward` can do it."""
+        return None
+
+    def torch_op(self) -> Op | None:
+        """For exports: torch's own module, where that differs from `op` only in its rounding."""
+        return self.op()
+
+    def op_tensors(self) -> dict[str, Tensor]:
+        """The tensors of the op's module, by their names there. The blobs come first, in order."""
+        return {spec.name: blob for spec, blob in zip(self.blob_specs, self.blobs, strict=True)}
+
+    @property
+    def op_training(self) -> bool:
+        """The mode in which the op runs."""
+        return self.training
+
+    @property
+    def mode_is_fixed(self) -> bool:
+        return self.phase_is_fixed
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int | None:
+        """Of a forward pass. None leaves it to torch to count them, by running the op."""
+        return None if any(len(spec.shape) > 1 for spec in self.blob_specs) else 0
+
+    @cached_property
+    def _maths(self) -> Any:
+        op = self.op()
+        assert op, f"{self.param.type} needs an op, or a forward of its own"
+        return op.module() if op.is_module else op
+
+    def bound_op(self, **others: Tensor) -> Any:
+        """The op as a function of the bottoms, with the layer's present tensors and mode."""
+        if type(maths := self._maths) is Op:
+            return maths
+        if not (self.blob_specs or self._buffers or self.has_modes):
+            return maths.forward
+        # A shallow copy, whose own attributes hide its tensors: far quicker than functional_call.
+        bound = object.__new__(type(maths))
+        own = self._buffers | self.op_tensors() | others
+        vars(bound).update(vars(maths), **own, training=self.op_training)
+        return bound.forward
+
+    def forward(self, *bottoms: Any, **more: Any) -> Any:
+        self.check_bottoms(*[x.shape for x in bottoms])
+        return self.bound_op()(*bottoms, **more)
 
     def add_blob(
         self, name: str, shape: Sequence[int], filler: Message = None, learned: bool = True
@@ -215,16 +271,6 @@ class Layer(nn.Module):
 
 def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:
     return (tops,) if isinstance(tops, Tensor) else tuple(tops)
-
-
-def widen(x: Tensor) -> Tensor:
-    """At least float32, for the sums and exponentials that 16 bits would spoil."""
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def row_major(x: Tensor) -> Tensor:
-    """Laid out as in Caffe. `contiguous` can leave strides that torch takes for channels-last."""
-    return x.contiguous().view(-1).view(x.shape)
 
 
 LAYER_TYPES: dict[str, type[Layer]] = {}

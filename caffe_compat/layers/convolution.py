@@ -1,28 +1,21 @@
 """Convolution, Deconvolution and Im2col, over any number of spatial axes."""
 
-from typing import ClassVar, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.compiler import is_exporting
 
+from ..ops.convolution import ConvNd, Geometry, convolve, im2col, padded_first
+from ..ops.tensors import row_major, widen
 from ..proto.binary import Shape, describe
-from .base import MANY, Layer, register_layer, row_major, widen
+from .base import MANY, Layer, register_layer
+from .op import Op, compact
 from .window import SHRUNK, per_axis, positive
 
 _OPTIONS = "convolution_param"
-
-
-class Geometry(NamedTuple):
-    """The arguments of torch.convolution that follow the bias."""
-
-    stride: Shape
-    pad: Shape
-    dilation: Shape
-    transposed: bool
-    output_pad: Shape
-    group: int
 
 
 @register_layer("Convolution")
@@ -52,10 +45,12 @@ class Convolution(Layer):
             counts = f"the bottom's {self.channels} channels and num_output {outputs}"
             raise self.error(f"group {group} must divide {counts}", _OPTIONS, "group")
         self.geometry = Geometry(stride, pad, dilation, self.transposed, (0,) * axes, group)
-        # oneDNN can crash on a strided window that holds only padding, unless that is real zeros.
+        # Whether a strided window may hold only padding, which oneDNN can crash on.
         windows = zip(self.kernel, pad, dilation, strict=True)
         misses = any(p >= k or (p and d > 1) for k, p, d in windows)
         self.pads_first = misses and max(stride) > 1 and not self.transposed
+        # In 16 bits, oneDNN is wrong on a map of one column. ConvNd works in its weights' type.
+        self.is_column = axes == 2 and shape[-1] == 1 < shape[-2]
         first, second = (self.channels, outputs) if self.transposed else (outputs, self.channels)
         self.add_blob("weight", (first, second // group, *self.kernel), options.weight_filler)
         if options.bias_term:
@@ -63,6 +58,27 @@ class Convolution(Layer):
 
     def outputs_and_group(self) -> tuple[int, int]:
         return positive(self, _OPTIONS), self.param.convolution_param.group
+
+    def op(self) -> Op:
+        (stride, pad, dilation, _, _, group), axes = self.geometry, len(self.kernel)
+        shape, bias = self.blob_specs[0].shape, len(self.blob_specs) > 1
+        if self.channel_axis != 1 or not 1 <= axes <= 3 or self.pads_first or self.is_column:
+            return Op(ConvNd, shape, self.geometry, axis=self.channel_axis, bias=bias).for_each()
+        return Op(
+            getattr(nn, f"Conv{'Transpose' * self.transposed}{axes}d"),
+            self.channels,
+            self.outputs_and_group()[0],
+            kernel_size=compact(self.kernel),
+            stride=compact(stride),
+            padding=compact(pad),
+            dilation=compact(dilation),
+            groups=group,
+            bias=bias,
+        ).for_each()
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        values = sum(map(math.prod, bottoms if self.transposed else tops))
+        return values * math.prod(self.blob_specs[0].shape[1:])
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.multiply(x, *self.blobs) for x in bottoms)
@@ -106,6 +122,7 @@ class Convolution(Layer):
         return native and roomy and x.stride(1) == 1
 
     def multiply(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """The convolution, in a layout and a precision in which oneDNN gets it right."""
         self.check_bottom(x.shape)
         axis, geometry = self.channel_axis, self.geometry
         if axis != 1:
@@ -115,8 +132,7 @@ class Convolution(Layer):
             operands = [each.to(torch.get_autocast_dtype("cpu")) for each in operands]
         dtype = operands[0].dtype
         if x.is_cpu and self.pads_first:
-            operands[0] = _padded(operands[0], geometry.pad)
-            geometry = geometry._replace(pad=(0,) * len(self.kernel))
+            operands[0], geometry = padded_first(operands[0], geometry)
         if x.is_cpu and not is_exporting():
             if not self.is_ordinary(x):
                 operands = [row_major(widen(each)) for each in operands]
@@ -142,54 +158,11 @@ class Im2col(Layer):
         self.channel_axis = self.axis(self.param.convolution_param.axis, shapes[0])
         self.window = _window(self, len(shapes[0]) - self.channel_axis - 1)
 
-    def forward(self, x: Tensor) -> Tensor:
-        first, end = self.channel_axis + 1, x.ndim
-        kernels, strides, pads, dilations = self.window
-        x = _padded(x, pads)
-        for axis, k, s, d in zip(range(first, end), kernels, strides, dilations, strict=True):
-            x = x.unfold(axis, d * (k - 1) + 1, s)[..., ::d]
-        x = x.movedim(list(range(end, x.ndim)), list(range(first, end)))
-        return x.flatten(first - 1, end - 1)
-
-
-def _padded(x: Tensor, pads: Shape) -> Tensor:
-    return F.pad(x, [side for pad in reversed(pads) for side in (pad, pad)])
+    def op(self) -> Op:
+        kernel, stride, pad, dilation = self.window
+        return Op(im2col, kernel=kernel, stride=stride, pad=pad, dilation=dilation)
 
 
 def _window(layer: Layer, axes: int) -> list[Shape]:
     defaults = {"kernel_size": None if axes else 1, "stride": 1, "pad": 0, "dilation": 1}
     return [per_axis(layer, _OPTIONS, field, axes, default) for field, default in defaults.items()]
-
-
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    """torch.convolution, extended from its one to three spatial axes to any number."""
-    if 3 <= x.ndim <= 5:
-        return torch.convolution(x, weight, bias, *geometry)
-    if x.ndim == 2:
-        line = geometry._replace(stride=(1,), pad=(0,), dilation=(1,), output_pad=(0,))
-        return convolve(x[..., None], weight[..., None], bias, line)[..., 0]
-    y = _convolve_by_taps(x, weight, geometry)
-    return y if bias is None else y + bias.view(-1, *[1] * (y.ndim - 2))
-
-
-def _convolve_by_taps(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """Sum, over the kernel's last axis, convolutions in which that axis of x joins the batch."""
-    strides, pads, dilations, transposed, output_pad, group = geometry
-    inner = Geometry(strides[:-1], pads[:-1], dilations[:-1], transposed, output_pad[:-1], group)
-    stride, pad, dilation = strides[-1], pads[-1], dilations[-1]
-    reach = dilation * (weight.shape[-1] - 1)
-
-    def tap(source: Tensor, k: int) -> Tensor:
-        y = convolve(source.movedim(-1, 0).flatten(0, 1), weight[..., k], None, inner)
-        return y.unflatten(0, (source.shape[-1], -1)).movedim(0, -1)
-
-    terms = []
-    for k, start in enumerate(range(0, reach + 1, dilation)):
-        if transposed:
-            spread = F.pad(tap(x, k)[..., None], (0, stride - 1)).flatten(-2)
-            whole = F.pad(spread[..., : spread.shape[-1] - stride + 1], (start, reach - start))
-            terms.append(whole[..., pad : whole.shape[-1] - pad])
-        else:
-            end = x.shape[-1] + 2 * pad - reach + start
-            terms.append(tap(F.pad(x, (pad, pad))[..., start:end:stride], k))
-    return torch.stack(terms).sum(0)

@@ -3,17 +3,20 @@
 import copy
 import inspect
 import re
-from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar, get_type_hints
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..proto.binary import Shape
-from ..proto.extensions import add_layer_options
+from ..proto.extensions import add_layer_options, arguments_from, arguments_of
 from ..rng.stream import RandomStream
 from . import base
 from .base import MANY, Layer, as_tuple
+from .op import Op
+from .replay import can_replay
 
 _M = TypeVar("_M", bound=type[nn.Module])
 
@@ -29,14 +32,14 @@ def register_layer(name: str) -> Callable[[_M], _M]:
         if issubclass(module, Layer):
             base.register_layer(name)(module)
             return module
-        own = module.__init__ is not nn.Module.__init__
-        arguments = dict(inspect.signature(module).parameters) if own else {}
-        hints = get_type_hints(module.__init__)
-        types = {k: hints.get(k, type(a.default)) for k, a in arguments.items() if k != "shapes"}
         field = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name).lower() + "_param"
+        own = module.__init__ is not nn.Module.__init__
+        takes_shapes = own and "shapes" in inspect.signature(module).parameters
+        arguments = arguments_of(module, but="shapes") if own else {}
         facts = {"module_type": module, "arguments": arguments, "field": field}
-        adapter = base.register_layer(name)(type(name, (Custom,), facts))
-        adapter.extension = add_layer_options(field, types) if types else None  # type: ignore[attr-defined]
+        adapter = type(name, (Custom,), facts | {"takes_shapes": takes_shapes})
+        base.register_layer(name)(adapter)
+        adapter.extension = add_layer_options(field, arguments) if arguments else None  # type: ignore[attr-defined]
         return module
 
     return register
@@ -44,25 +47,26 @@ def register_layer(name: str) -> Callable[[_M], _M]:
 
 class Custom(Layer):
     bottoms = tops = (0, MANY)
-    caffe_runs_in_place = True
+    caffe_runs_in_place = has_modes = True
+    has_fillers = False
     module_type: ClassVar[type[nn.Module]]
     arguments: ClassVar[dict[str, inspect.Parameter]]
+    takes_shapes: ClassVar[bool]
     field: ClassVar[str]
     extension: ClassVar[Any]
 
     def setup(self, *shapes: Shape) -> None:
-        self.replayable = False  # nothing is known of what it does on the host
-        given = self.param.Extensions[self.extension].ListFields() if self.extension else []
-        options = {f.name: list(v) if hasattr(v, "extend") else v for f, v in given}
-        options |= {"shapes": list(shapes)} if "shapes" in self.arguments else {}
-        for name, argument in self.arguments.items():
-            if argument.default is argument.empty and name not in options:
-                raise self.error(f"{self.field} needs {name}", self.field)
+        self.shapes, options = shapes, {"shapes": list(shapes)} if self.takes_shapes else {}
+        try:
+            if self.extension:
+                written = self.param.Extensions[self.extension]
+                options |= arguments_from(written, self.arguments, self.field)
+        except LookupError as missing:
+            raise self.error(str(missing), self.field) from None
+        self._op = Op(self.module_type, **options)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.context.noise.stream.seed + self.context.index)
-            module = self.module_type(**options)
-        # In a list, so that its tensors are not registered beside the blobs that stand for them.
-        self._module = [module]
+            module = self._op.made = self.module_type(**copy.deepcopy(options))
         self._tensors = dict(module.named_parameters()) | dict(module.named_buffers())
         for i, tensor in enumerate(self._tensors.values()):
             self.add_blob(f"blob{i}", tensor.shape, learned=isinstance(tensor, nn.Parameter))
@@ -71,9 +75,24 @@ class Custom(Layer):
                     self.param.param.add()
                 self.param.param[i].lr_mult = 0
 
+    def op(self) -> Op:
+        return self._op
+
+    def op_tensors(self) -> dict[str, Tensor]:
+        return dict(zip(self._tensors, self.blobs, strict=True))
+
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> None:
+        return None
+
+    @cached_property
+    def replayable(self) -> bool:  # type: ignore[override]
+        stated = getattr(self._op.made, "replayable", None)
+        module = self._op.module().train(self.training)
+        return can_replay(module, self.shapes) if stated is None else bool(stated)
+
     @torch.no_grad()
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
-        tops = as_tuple(copy.deepcopy(self._module[0])(*map(torch.zeros, shapes)))
+        tops = as_tuple(self._op.module()(*map(torch.zeros, shapes)))
         if len(tops) != len(self.param.top):
             raise self.error(f"it gives {len(tops)} top(s), not {len(self.param.top)}", "top")
         return [tuple(top.shape) for top in tops]
@@ -85,8 +104,6 @@ class Custom(Layer):
                 blob.data.copy_(tensor.detach())
 
     def forward(self, *bottoms: Tensor) -> Any:
-        module, blobs = (
-            self._module[0].train(self.training),
-            zip(self._tensors, self.blobs, strict=True),
-        )
-        return torch.func.functional_call(module, dict(blobs), bottoms)
+        assert self._op.made is not None
+        module = self._op.made.train(self.training)
+        return torch.func.functional_call(module, self.op_tensors(), bottoms)

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
+from ..ops.fillers import bilinear_, fan
 from ..proto.binary import Shape, describe
 from ..proto.origin import suggestion
 from ..proto.schema import Message, enum_name
@@ -34,9 +36,7 @@ def _positive_unitball(filler: Message, shape: Shape, stream: RandomStream) -> n
 
 
 def _fan(filler: Message, shape: Shape) -> np.float32:
-    fan_in, fan_out = (math.prod(shape) // size for size in (*shape, 1, 1)[:2])
-    fans = {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}
-    return f32(fans[enum_name(filler, "variance_norm")])
+    return f32(fan(shape, enum_name(filler, "variance_norm")))
 
 
 def _xavier(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
@@ -49,11 +49,7 @@ def _msra(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
 
 
 def _bilinear(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
-    """Caffe 1.0's centre, which its master branch moved for kernels of 2, 3, 6, 7, ..."""
-    factor = math.ceil(shape[3] / 2)
-    centre = f32((2 * factor - 1 - factor % 2) / (2 * factor))
-    ramp = 1 - np.abs(np.arange(shape[3], dtype=f32) / f32(factor) - centre).astype(float)
-    return np.broadcast_to(np.outer(ramp, ramp), shape).astype(f32, order="C")
+    return bilinear_(torch.from_numpy(np.empty(shape, f32))).numpy()
 
 
 FILLERS: dict[str, Callable[[Message, Shape, RandomStream], np.ndarray]] = {

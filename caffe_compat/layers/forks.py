@@ -1,14 +1,16 @@
 """Layers that forks of Caffe added for mobile and segmentation nets."""
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
+from typing import Any
 
+from torch import Tensor, nn
+
+from ..ops import arithmetic, neuron, shaping
 from ..proto.binary import Shape, describe
 from .base import Layer, register_layer
 from .convolution import Convolution
 from .labels import Indexed
 from .neuron import Neuron
+from .op import Op
 
 
 @register_layer("DepthwiseConvolution")
@@ -30,9 +32,9 @@ class ConvolutionDepthwise(Convolution):
 
 @register_layer("ReLU6")
 class ReLU6(Neuron):
-    def forward(self, x: Tensor) -> Tensor:
+    def op(self) -> Op:
         slope = self.param.relu6_param.negative_slope
-        return F.leaky_relu(x, slope).clamp(max=6) if slope else F.relu6(x)
+        return Op(neuron.leaky_relu6, slope) if slope else Op(nn.ReLU6)
 
 
 @register_layer("Axpy")
@@ -41,31 +43,38 @@ class Axpy(Layer):
 
     bottoms = (3, 3)
 
-    def forward(self, a: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        if x.ndim < 2 or x.shape != y.shape or a.shape[:2] != x.shape[:2] or set(a.shape[2:]) - {1}:
-            shapes = ", ".join(describe(each.shape) for each in (a, x, y))
-            raise self.error(f"its bottoms are {shapes}, not N x C and two of one shape")
-        return torch.addcmul(y, a.reshape(*x.shape[:2], *[1] * (x.ndim - 2)), x)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        a, x, y = shapes
+        if len(x) < 2 or x != y or a[:2] != x[:2] or any(size != 1 for size in a[2:]):
+            given = ", ".join(map(describe, shapes))
+            raise self.error(f"its bottoms are {given}, not N x C and two of one shape")
+
+    def op(self) -> Op:
+        return Op(arithmetic.axpy)
 
 
 @register_layer("ShuffleChannel")
 class ShuffleChannel(Layer):
-    def forward(self, x: Tensor) -> Tensor:
-        group = self.param.shuffle_channel_param.group
-        if x.ndim < 2 or not group or x.shape[1] % group:
-            raise self.error(f"group {group} does not divide the channels of {describe(x.shape)}")
-        return x.unflatten(1, (group, -1)).transpose(1, 2).flatten(1, 2)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        group, x = self.param.shuffle_channel_param.group, shapes[0]
+        if len(x) < 2 or not group or x[1] % group:
+            raise self.error(f"group {group} does not divide the channels of {describe(x)}")
+
+    def op(self) -> Op:
+        return Op(shaping.shuffle_channels, self.param.shuffle_channel_param.group)
 
 
 @register_layer("Permute")
 class Permute(Layer):
     """SSD's. Axes that `order` leaves out follow it, in their own order."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        order = list(self.param.permute_param.order)
-        if len(set(order)) < len(order) or max(order, default=0) >= x.ndim:
-            raise self.error(f"order {order} does not fit {describe(x.shape)}", "permute_param")
-        return x.permute(order + [axis for axis in range(x.ndim) if axis not in order])
+    def check_bottoms(self, *shapes: Shape) -> None:
+        order, x = list(self.param.permute_param.order), shapes[0]
+        if len(set(order)) < len(order) or max(order, default=0) >= len(x):
+            raise self.error(f"order {order} does not fit {describe(x)}", "permute_param")
+
+    def op(self) -> Op:
+        return Op(shaping.permute, tuple(self.param.permute_param.order))
 
 
 @register_layer("Interp")
@@ -77,27 +86,27 @@ class Interp(Layer):
 
     bottoms = (1, 2)
 
-    def forward(self, x: Tensor, *reference: Tensor) -> Tensor:
+    def setup(self, *shapes: Shape) -> None:
+        self.check_bottoms(*shapes)
         options = self.param.interp_param
         factored = options.HasField("shrink_factor") or options.HasField("zoom_factor")
-        sized = options.height > 0 and options.width > 0
-        valid = (
-            min(options.shrink_factor, options.zoom_factor) >= 1
-            and max(options.pad_beg, options.pad_end) <= 0
+        self.zoom = (options.zoom_factor, options.shrink_factor) if factored else None
+        self.size = (
+            (options.height, options.width) if min(options.height, options.width) > 0 else ()
         )
-        if any(each.ndim != 4 for each in (x, *reference)):
-            shapes = " and ".join(describe(each.shape) for each in (x, *reference))
-            raise self.error(f"its bottoms must have four axes, not be {shapes}")
-        if not valid or not (factored or sized or reference):
+        self.pad = options.pad_beg, options.pad_end
+        has_size = min(self.zoom) >= 1 if self.zoom else self.size or len(shapes) > 1
+        if max(self.pad) > 0 or not has_size:
             cause = "it needs no positive pad, and a size, factors or a second bottom"
             raise self.error(cause, "interp_param")
-        if options.pad_beg or options.pad_end:
-            x = F.pad(x, (options.pad_beg, options.pad_end) * 2)
-        if factored:
-            size = [(n - 1) // options.shrink_factor * options.zoom_factor + 1 for n in x.shape[2:]]
-        else:
-            size = [options.height, options.width] if sized else list(reference[0].shape[2:])
-        return F.interpolate(x, size, mode="bilinear", align_corners=True)
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if any(len(shape) != 4 for shape in shapes):
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"its bottoms must have four axes, not be {given}")
+
+    def op(self) -> Op:
+        return Op(shaping.resize, size=self.size, zoom=self.zoom, pad=self.pad)
 
 
 @register_layer("Upsample")
@@ -114,19 +123,21 @@ class Upsample(Indexed):
             )
         self.limit = 1
 
-    def forward(self, x: Tensor, *mask: Tensor) -> Tensor:
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if len(shapes[0]) != 4 or shapes[-1] != shapes[0]:
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"it needs a bottom of four axes and any mask alike, not {given}")
+
+    def op(self) -> Op:
         options = self.param.upsample_param
-        if x.ndim != 4 or any(each.shape != x.shape for each in mask):
-            shapes = " and ".join(describe(each.shape) for each in (x, *mask))
-            raise self.error(f"it needs a bottom of four axes and any mask alike, not {shapes}")
-        if not mask:
-            return F.interpolate(x, [n * options.scale for n in x.shape[2:]], mode="nearest")
-        height, width = (
-            getattr(options, f"upsample_{side}")
-            or n * (getattr(options, f"scale_{side}") or options.scale)
-            - getattr(options, f"pad_out_{side}")
-            for side, n in zip("hw", x.shape[2:], strict=True)
+        if len(self.param.bottom) == 1:
+            return Op(nn.Upsample, scale_factor=options.scale)
+        return Op(
+            shaping.unpool,
+            scale=(options.scale_h or options.scale, options.scale_w or options.scale),
+            trim=(int(options.pad_out_h), int(options.pad_out_w)),
+            size=(options.upsample_h, options.upsample_w),
         )
-        places = self.indices(mask[0], height * width).flatten(2)
-        spread = x.new_zeros(*x.shape[:2], height * width).scatter(2, places, x.flatten(2))
-        return spread.unflatten(2, (height, width))
+
+    def forward(self, *bottoms: Tensor) -> Any:
+        return (Indexed if len(bottoms) > 1 else Layer).forward(self, *bottoms)

@@ -1,11 +1,14 @@
 """Layers that pick rows: Embed, BatchReindex and Filter."""
 
-import torch.nn.functional as F
-from torch import Tensor
+from typing import Any
 
+from torch import Tensor, nn
+
+from ..ops import arithmetic, shaping
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
 from .labels import Indexed
+from .op import Op
 from .window import positive
 
 
@@ -20,10 +23,15 @@ class Embed(Indexed):
         if options.bias_term:
             self.add_blob("bias", (options.num_output,), options.bias_filler)
 
+    def op(self) -> Op:
+        kind = arithmetic.Embed if len(self.blob_specs) > 1 else nn.Embedding
+        return Op(kind, *self.blob_specs[0].shape).after(Op(Tensor.long))
+
+    def multiply_adds(self, *shapes: Any) -> int:
+        return 0
+
     def forward(self, x: Tensor) -> Tensor:
-        weight, *bias = self.blobs
-        rows = F.embedding(self.indices(x, len(weight)), weight)
-        return rows + bias[0] if bias else rows
+        return self.bound_op()(self.indices(x, self.blob_specs[0].shape[0]))
 
 
 @register_layer("BatchReindex")
@@ -32,11 +40,13 @@ class BatchReindex(Indexed):
 
     bottoms = (2, 2)
 
-    def forward(self, x: Tensor, order: Tensor) -> Tensor:
-        if order.ndim != 1 or not x.ndim:
-            shapes = f"{describe(x.shape)} and {describe(order.shape)}"
-            raise self.error(f"it needs a batch and a list of indices, not {shapes}")
-        return x.index_select(0, self.indices(order, x.shape[0]))
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if len(shapes[1]) != 1 or not shapes[0]:
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"it needs a batch and a list of indices, not {given}")
+
+    def op(self) -> Op:
+        return Op(shaping.reindex)
 
 
 @register_layer("Filter")
@@ -56,6 +66,5 @@ class Filter(Layer):
             )
         return batches
 
-    def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
-        chosen = bottoms[-1].reshape(-1).nonzero()[:, 0]
-        return tuple(x.index_select(0, chosen) for x in bottoms[:-1])
+    def op(self) -> Op:
+        return Op(shaping.filter_items)

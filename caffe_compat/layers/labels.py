@@ -1,19 +1,21 @@
 """Bottoms that hold indices, such as labels, and checking their range without waiting for a GPU."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_exporting
 
+from ..ops.tensors import widen
 from ..proto.binary import Shape, describe
 from ..proto.schema import Message
 from ..rng.stream import RandomStream
-from .base import Layer, widen
+from .base import Layer
 
 
 class Indexed(Layer):
-    """`forward` notes the lowest and highest index that it meets, and `check` judges them."""
+    """Its op is given `indices`, which notes the lowest and highest. `check` judges them."""
 
     extreme_indices: Tensor
     limit: int
@@ -22,6 +24,10 @@ class Indexed(Layer):
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
         super().initialize(stream, filled)
         self.register_buffer("extreme_indices", torch.zeros(2), persistent=False)
+
+    def forward(self, *bottoms: Any, **more: Any) -> Any:
+        self.check_bottoms(*[x.shape for x in bottoms])
+        return self.bound_op()(*bottoms, indices=self.indices)
 
     def indices(self, values: Tensor, limit: int) -> Tensor:
         """Truncated to integers, and held within the limit so that using them is safe."""
@@ -59,26 +65,10 @@ class Classifying(Indexed):
             options.ignore_label if options.HasField("ignore_label") else None
         )
 
-    def arrange(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Scores as (outer, class, inner); labels and whether they count as (outer, 1, inner)."""
-        self.check_shapes(scores.shape, labels.shape)
-        axis = self.class_axis
-        outer, inner = math.prod(scores.shape[:axis]), math.prod(scores.shape[axis + 1 :])
-        labels = labels.reshape(outer, 1, inner)
-        counted = is_counted(labels, self.ignored)
-        classes = self.indices(labels if self.ignored is None else labels * counted, self.classes)
-        return widen(scores).reshape(outer, self.classes, inner), classes, counted
-
-    def check_shapes(self, scores: Shape, labels: Shape) -> None:
-        axis = self.class_axis
+    def check_bottoms(self, *shapes: Shape) -> None:
+        (scores, labels), axis = shapes[:2], self.class_axis
         if scores[axis : axis + 1] != (self.classes,):
             raise self.error(f"its scores are {describe(scores)}, not of {self.classes} classes")
         if (needed := math.prod(scores) // self.classes) != math.prod(labels):
             given = f"{needed} labels, but its second bottom is {describe(labels)}"
             raise self.error(f"scores of {describe(scores)} need {given}")
-
-
-def is_counted(labels: Tensor, ignored: int | None) -> Tensor:
-    if ignored is None:
-        return torch.ones_like(labels, dtype=torch.bool)
-    return widen(labels).trunc() != ignored

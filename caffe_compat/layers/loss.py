@@ -4,37 +4,25 @@ import math
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from ..ops import loss as ops
 from ..proto.binary import Shape, blob_to_array, describe, read_binary
 from ..proto.schema import BlobProto, Message, enum_name
-from .base import Layer, register_layer, widen
-from .labels import Classifying, Indexed, is_counted
-
-# Caffe floors a probability at FLT_MIN, so no term of a softmax loss exceeds 87.3365.
-MAX_LOG_LOSS = -math.log(torch.finfo(torch.float32).tiny)
-_MIN_PROBABILITY = 1e-20  # its floor in the other log losses
+from .base import Layer, register_layer
+from .labels import Classifying, Indexed
+from .op import Op
 
 
-def _valued(value: Tensor, gradient_of: Tensor) -> Tensor:
-    """One term's value with another's gradient: Caffe's floors do not stop its gradients."""
-    return value.detach() + (gradient_of - gradient_of.detach())
-
-
-def items(x: Tensor) -> Any:
-    """The batch size as a divisor. Unlike len and max, this leaves it free in an export."""
-    return torch.sym_max(x.shape[0], 1)
-
-
-def _normalizer(options: Message, counted: Tensor, default: str) -> Tensor | int:
-    """What a sum is divided by. The first axis of `counted` is the batch."""
-    mode = enum_name(options, "normalization") if options.HasField("normalization") else default
-    if options.HasField("normalize") and not options.HasField("normalization"):
+def _counting(options: Message, default: str) -> dict[str, Any]:
+    """An op's options from a loss_param. The older `normalize` gives way to `normalization`."""
+    mode = default
+    if options.HasField("normalization"):
+        mode = enum_name(options, "normalization")
+    elif options.HasField("normalize"):
         mode = "VALID" if options.normalize else "BATCH_SIZE"
-    if mode == "VALID" and options.HasField("ignore_label"):
-        return counted.sum().clamp(min=1)
-    return 1 if mode == "NONE" else items(counted if mode == "BATCH_SIZE" else counted.flatten())
+    ignored = options.ignore_label if options.HasField("ignore_label") else None
+    return {"ignore_label": ignored, "normalization": mode}
 
 
 class LogLoss(Classifying):
@@ -42,20 +30,9 @@ class LogLoss(Classifying):
 
     is_loss = True
 
-    def terms(self, log_probabilities: Tensor, classes: Tensor, *more: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def normalizer(self, counted: Tensor) -> Tensor | int:
-        return _normalizer(self.param.loss_param, counted, "VALID")
-
-    def forward(self, x: Tensor, labels: Tensor, *more: Tensor) -> tuple[Tensor, ...]:
-        scores, classes, counted = self.arrange(x, labels)
-        log_probabilities = scores.log_softmax(1)
-        terms = self.terms(log_probabilities, classes, *more)
-        loss = terms.where(counted, 0).sum() / self.normalizer(counted)
-        if len(self.param.top) < 2:
-            return (loss,)
-        return loss, log_probabilities.detach().exp().reshape(x.shape)
+    def op(self) -> Op:
+        counting, tops = _counting(self.param.loss_param, "VALID"), len(self.param.top)
+        return Op(ops.softmax_loss, axis=self.class_axis, **counting, with_probabilities=tops > 1)
 
 
 @register_layer("SoftmaxWithLoss")
@@ -65,9 +42,8 @@ class SoftmaxWithLoss(LogLoss):
     def setup(self, *shapes: Shape) -> None:
         self.set_classes(self.param.softmax_param.axis, shapes[0], self.param.loss_param)
 
-    def terms(self, log_probabilities: Tensor, classes: Tensor, *more: Tensor) -> Tensor:
-        terms = -log_probabilities.gather(1, classes)
-        return _valued(terms.clamp(max=MAX_LOG_LOSS), terms)
+    def normalizer(self, counted: Tensor) -> Tensor | int:
+        return ops.normalizer(counted, *_counting(self.param.loss_param, "VALID").values())
 
 
 @register_layer("InfogainLoss")
@@ -75,25 +51,32 @@ class InfogainLoss(LogLoss):
     """-Σ H[label, j] log softmax(x)[j]. H is a third bottom, or read from `source`."""
 
     bottoms = (2, 3)
-    matrix: Tensor
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.infogain_loss_param
         self.set_classes(options.axis, shapes[0], self.param.loss_param)
         if len(shapes) < 3:
-            path = (
-                self.definition.origin.at("infogain_loss_param").at("source").find(options.source)
-            )
+            origin = self.definition.origin.at("infogain_loss_param").at("source")
+            path = origin.find(options.source)
             matrix = blob_to_array(read_binary(path, BlobProto(), "binaryproto"), str(path))
             self.register_buffer("matrix", torch.from_numpy(matrix), persistent=False)
 
-    def terms(self, log_probabilities: Tensor, classes: Tensor, *more: Tensor) -> Tensor:
-        matrix = (more[0].detach() if more else self.matrix).to(log_probabilities)
-        if matrix.numel() != self.classes**2:
-            raise self.error(f"its matrix is {describe(matrix.shape)}, for {self.classes} classes")
-        weights = matrix.reshape(self.classes, -1)[classes[:, 0]].transpose(1, 2)
-        floored = log_probabilities.clamp(min=math.log(_MIN_PROBABILITY))
-        return -(weights * _valued(floored, log_probabilities)).sum(1, keepdim=True)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        super().check_bottoms(*shapes)
+        matrix = shapes[2] if len(shapes) > 2 else self.get_buffer("matrix").shape
+        if math.prod(matrix) != self.classes**2:
+            raise self.error(f"its matrix is {describe(matrix)}, for {self.classes} classes")
+
+    def op(self) -> Op:
+        op = super().op()
+        return (
+            op if len(self.param.bottom) > 2 else Op(ops.InfogainLoss, self.classes, **op.options)
+        )
+
+    def op_tensors(self) -> dict[str, Tensor]:
+        if len(self.param.bottom) > 2:
+            return {}
+        return {"matrix": self.get_buffer("matrix").view(self.classes, -1)}
 
 
 class RowLoss(Indexed):
@@ -103,70 +86,57 @@ class RowLoss(Indexed):
     is_loss = True
     fault = Classifying.fault
 
-    def terms(self, rows: Tensor, classes: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
-        if x.shape[:1] != (labels.numel(),):
-            shapes = f"{describe(x.shape)} and {describe(labels.shape)}"
-            raise self.error(f"it needs one label for each item, but its bottoms are {shapes}")
-        rows = widen(x).reshape(x.shape[0], math.prod(x.shape[1:]))
-        classes = self.indices(labels, rows.shape[1]).view(x.shape[0], 1)
-        return self.terms(rows, classes).sum() / items(x)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if shapes[0][:1] != (math.prod(shapes[1]),):
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"it needs one label for each item, but its bottoms are {given}")
 
 
 @register_layer("MultinomialLogisticLoss")
 class MultinomialLogisticLoss(RowLoss):
     """-log p[label], of probabilities."""
 
-    def terms(self, rows: Tensor, classes: Tensor) -> Tensor:
-        right = rows.gather(1, classes)
-        return -_valued(right.clamp(min=_MIN_PROBABILITY), right).log()
+    def op(self) -> Op:
+        return Op(ops.logistic_loss)
 
 
 @register_layer("HingeLoss")
 class HingeLoss(RowLoss):
     """Σ max(0, 1 - t x) over all classes, t being 1 at the label and -1 elsewhere; L2 squares."""
 
-    def terms(self, rows: Tensor, classes: Tensor) -> Tensor:
-        margins = (1 + rows * torch.ones_like(rows).scatter(1, classes, -1)).relu()
-        return (
-            margins.square() if enum_name(self.param.hinge_loss_param, "norm") == "L2" else margins
-        )
+    def op(self) -> Op:
+        return Op(ops.hinge_loss, squared=enum_name(self.param.hinge_loss_param, "norm") == "L2")
 
 
 class PairLoss(Layer):
-    """A loss on two bottoms, which need only the same number of items and of values."""
+    """A loss on bottoms that need only the same number of items and of values."""
 
     bottoms = (2, 2)
     is_loss = True
 
-    def paired(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-        if not a.ndim or a.shape[:1] != b.shape[:1] or a.numel() != b.numel():
-            shapes = f"{describe(a.shape)} and {describe(b.shape)}"
-            raise self.error(f"its bottoms must hold as many items, of one size, but are {shapes}")
-        return widen(a), widen(b).reshape(a.shape)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        a, *others = shapes
+        for b in others:
+            if not a or a[:1] != b[:1] or math.prod(a) != math.prod(b):
+                given = f"{describe(a)} and {describe(b)}"
+                cause = f"its bottoms must hold as many items, of one size, but are {given}"
+                raise self.error(cause)
 
 
 @register_layer("EuclideanLoss")
 class EuclideanLoss(PairLoss):
     """Σ(a - b)² / 2N."""
 
-    def forward(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.sub(*self.paired(a, b)).square().sum() / (2 * items(a))
+    def op(self) -> Op:
+        return Op(ops.euclidean_loss)
 
 
 @register_layer("SigmoidCrossEntropyLoss")
 class SigmoidCrossEntropyLoss(PairLoss):
     """The cross-entropy of each sigmoid(x) with its target, summed and by default divided by N."""
 
-    def forward(self, x: Tensor, targets: Tensor) -> Tensor:
-        options, (x, targets) = self.param.loss_param, self.paired(x, targets.detach())
-        counted = is_counted(
-            targets, options.ignore_label if options.HasField("ignore_label") else None
-        )
-        terms = F.binary_cross_entropy_with_logits(x, targets, reduction="none")
-        return terms.where(counted, 0).sum() / _normalizer(options, counted, "BATCH_SIZE")
+    def op(self) -> Op:
+        return Op(ops.sigmoid_loss, **_counting(self.param.loss_param, "BATCH_SIZE"))
 
 
 @register_layer("ContrastiveLoss")
@@ -175,18 +145,12 @@ class ContrastiveLoss(PairLoss):
 
     bottoms = (3, 3)
 
-    def forward(self, a: Tensor, b: Tensor, similar: Tensor) -> Tensor:
+    def check_bottoms(self, *shapes: Shape) -> None:
+        a, b, similar = shapes
+        super().check_bottoms(a, b)
+        if math.prod(similar) != a[0]:
+            raise self.error(f"its third bottom, {describe(similar)}, is not of {a[0]} labels")
+
+    def op(self) -> Op:
         options = self.param.contrastive_loss_param
-        squares = torch.sub(*self.paired(a, b)).square()[..., None].flatten(1).sum(1)
-        if similar.numel() != a.shape[0]:
-            raise self.error(
-                f"its third bottom, {describe(similar.shape)}, is not of {len(a)} labels"
-            )
-        if options.legacy_version:
-            apart = (options.margin - squares).relu()
-        else:
-            distance = squares.detach().sqrt()
-            shortfall = (options.margin - distance).relu()
-            # Caffe adds 1e-4, so that the gradient is finite where the two coincide.
-            apart = _valued(shortfall.square(), -shortfall / (distance + 1e-4) * squares)
-        return squares.where(is_counted(similar.reshape(-1), 0), apart).sum() / (2 * items(a))
+        return Op(ops.contrastive_loss, margin=options.margin, legacy=options.legacy_version)

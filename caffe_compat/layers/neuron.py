@@ -1,15 +1,17 @@
 """Layers that act on each element alone."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
+from ..ops import neuron as ops
 from ..proto.binary import Shape, describe
 from ..proto.schema import FillerParameter
-from .base import Layer, register_layer, widen
+from .base import Layer, register_layer
+from .op import Op
 
 
 class Neuron(Layer):
@@ -26,29 +28,31 @@ class ReLU(Neuron):
     def setup(self, *shapes: Shape) -> None:
         self.slope: float = self.param.relu_param.negative_slope
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.leaky_relu(x, self.slope) if self.slope else x.relu()
+    def op(self) -> Op:
+        return Op(nn.LeakyReLU, self.slope) if self.slope else Op(nn.ReLU)
 
 
 @register_layer("Sigmoid")
 class Sigmoid(Neuron):
     caffe_backward_reads = "top"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x.sigmoid()
+    def op(self) -> Op:
+        return Op(nn.Sigmoid)
 
 
 @register_layer("TanH")
 class TanH(Neuron):
     caffe_backward_reads = "top"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x.tanh()
+    def op(self) -> Op:
+        return Op(nn.Tanh)
 
 
 @register_layer("Dropout")
 class Dropout(Neuron):
     """In TRAIN, zeroes a share `dropout_ratio` of the elements and scales the rest up to match."""
+
+    has_modes = True
 
     def setup(self, *shapes: Shape) -> None:
         self.ratio: float = self.param.dropout_param.dropout_ratio
@@ -58,11 +62,15 @@ class Dropout(Neuron):
         self.scale_train: bool = self.param.dropout_param.scale_train
         self.scale = 1 / (1 - self.ratio) if self.scale_train else 1.0
 
+    def op(self) -> Op:
+        return Op(nn.Dropout if self.scale_train else ops.UnscaledDropout, self.ratio)
+
     def mask(self, like: Tensor) -> Tensor:
         """True where an element is kept."""
         return self.context.noise.dropout_mask(like, self.ratio, self.context.index)
 
     def forward(self, x: Tensor) -> Tensor:
+        """As the op, but with Caffe's random numbers."""
         if self.training:
             return x * self.mask(x) * self.scale
         return x if self.scale_train else x * (1 - self.ratio)
@@ -79,24 +87,30 @@ class PReLU(Neuron):
         filler = options.filler if options.HasField("filler") else FillerParameter(value=0.25)
         self.add_blob("weight", () if options.channel_shared else shapes[0][1:2], filler)
 
+    def op(self) -> Op:
+        return Op(nn.PReLU, math.prod(self.blob_specs[0].shape))
+
     def forward(self, x: Tensor) -> Tensor:
-        return F.prelu(x, self.blobs[0].view(-1).to(x.dtype))
+        return torch.prelu(x, self.blobs[0].view(-1).to(x.dtype))
 
 
 @register_layer("ELU")
 class ELU(Neuron):
     caffe_backward_reads = "both"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.elu(x, self.param.elu_param.alpha)
+    def op(self) -> Op:
+        return Op(nn.ELU, alpha=self.param.elu_param.alpha)
 
 
 @register_layer("Swish")
 class Swish(Neuron):
     caffe_backward_reads = "top"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x * (self.param.swish_param.beta * x).sigmoid()
+    def op(self) -> Op:
+        return Op(ops.swish, beta=self.param.swish_param.beta)
+
+    def torch_op(self) -> Op:
+        return Op(nn.SiLU) if self.param.swish_param.beta == 1 else self.op()
 
 
 @register_layer("Clip")
@@ -107,18 +121,16 @@ class Clip(Neuron):
         if not self.param.clip_param.IsInitialized():
             raise self.error("give both min and max", "clip_param")
 
-    def forward(self, x: Tensor) -> Tensor:
-        # The gradient passes at the bounds too, which torch's releases disagree on.
-        clipped = x.detach().clamp(self.param.clip_param.min, self.param.clip_param.max)
-        return x.where(x == clipped, clipped)
+    def op(self) -> Op:
+        return Op(ops.clip, self.param.clip_param.min, self.param.clip_param.max)
 
 
 @register_layer("Threshold")
 class Threshold(Neuron):
     """1 where x exceeds the threshold, and 0 elsewhere. No gradient passes."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return (x > self.param.threshold_param.threshold).to(x.dtype)
+    def op(self) -> Op:
+        return Op(ops.exceeds, self.param.threshold_param.threshold)
 
 
 @register_layer("AbsVal")
@@ -126,8 +138,8 @@ class AbsVal(Neuron):
     caffe_backward_reads = "bottom"
     caffe_runs_in_place = False
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x.abs()
+    def op(self) -> Op:
+        return Op(torch.abs)
 
 
 @register_layer("BNLL")
@@ -137,8 +149,8 @@ class BNLL(Neuron):
     caffe_backward_reads = "bottom"
     caffe_runs_in_place = "forward"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return F.softplus(x)
+    def op(self) -> Op:
+        return Op(nn.Softplus)
 
 
 @register_layer("Power")
@@ -150,10 +162,9 @@ class Power(Neuron):
     def setup(self, *shapes: Shape) -> None:
         self.caffe_backward_reads = None if self.param.power_param.power == 1 else "both"
 
-    def forward(self, x: Tensor) -> Tensor:
+    def op(self) -> Op:
         options = self.param.power_param
-        base = options.shift + options.scale * widen(x)
-        return base if options.power == 1 else base**options.power
+        return Op(ops.power, exponent=options.power, scale=options.scale, shift=options.shift)
 
 
 class Logarithmic(Neuron):
@@ -164,18 +175,18 @@ class Logarithmic(Neuron):
         self.options = getattr(self.param, field)
         if self.options.base != -1 and not self.options.base > 0:
             raise self.error("base must be positive, or -1 for e", field, "base")
-        self.log_base = 1 if self.options.base == -1 else math.log(self.options.base)
 
-    def argument(self, x: Tensor) -> Tensor:
-        return self.options.shift + self.options.scale * widen(x)
+    def op_of(self, function: Callable[..., Tensor]) -> Op:
+        base = math.e if self.options.base == -1 else self.options.base
+        return Op(function, base=base, scale=self.options.scale, shift=self.options.shift)
 
 
 @register_layer("Exp")
 class Exp(Logarithmic):
     caffe_backward_reads = "top"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.exp(self.argument(x) * self.log_base)
+    def op(self) -> Op:
+        return self.op_of(ops.exponential)
 
 
 @register_layer("Log")
@@ -183,5 +194,5 @@ class Log(Logarithmic):
     caffe_backward_reads = "bottom"
     caffe_runs_in_place = "forward"
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self.argument(x).log() / self.log_base
+    def op(self) -> Op:
+        return self.op_of(ops.logarithm)

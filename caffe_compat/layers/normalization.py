@@ -1,13 +1,20 @@
 """BatchNorm, LRN, MVN and Softmax."""
 
+import math
+
+import numpy as np
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 from torch.compiler import is_exporting
 
+from ..ops import normalization as ops
+from ..ops.tensors import widen
 from ..proto.binary import Shape, describe
 from ..proto.schema import FillerParameter, enum_name
-from .base import Layer, register_layer, widen
+from .base import Layer, register_layer
+from .op import Op
+
+ENDLESS = 10**6  # batches: so many that no first value is left in a moving average
 
 
 @register_layer("BatchNorm")
@@ -18,7 +25,7 @@ class BatchNorm(Layer):
     NVIDIA's `scale_bias` adds a scale and a shift, and keeps finished averages instead of sums.
     """
 
-    caffe_runs_in_place = True
+    caffe_runs_in_place = has_modes = True
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.batch_norm_param
@@ -26,7 +33,8 @@ class BatchNorm(Layer):
         self.fraction: float = options.moving_average_fraction
         if len(shapes[0]) < 2:
             raise self.error(f"its bottom, {describe(shapes[0])}, has no channel axis")
-        self.channels = shapes[0][1]
+        self.channels, self.rank = shapes[0][1], len(shapes[0])
+        self.count = math.prod(shapes[0]) // self.channels
         for name, size in ("mean", self.channels), ("variance", self.channels), ("factor", 1):
             self.add_blob(name, (size,), learned=False)
         self.scale_bias = options.scale_bias or any(
@@ -53,46 +61,71 @@ class BatchNorm(Layer):
         stated = options.HasField("use_global_stats")
         return bool(options.use_global_stats) if stated else not self.training
 
-    def stored_statistics(self) -> tuple[Tensor, Tensor]:
-        mean, variance, factor = self.blobs[:3]
-        if self.scale_bias:
-            return mean, variance
-        scale = torch.where(factor == 0, 0, 1 / factor)
-        return mean * scale, variance * scale
+    @property
+    def op_training(self) -> bool:
+        return not self.use_global_stats
 
-    @torch.no_grad()
+    @property
+    def mode_is_fixed(self) -> bool:
+        return self.phase_is_fixed or self.param.batch_norm_param.HasField("use_global_stats")
+
+    def stored_statistics(self) -> tuple[Tensor, Tensor]:
+        return ops.stored_statistics(self.blobs)
+
     def accumulate(self, mean: Tensor, variance: Tensor, count: int) -> None:
         """Add a batch's statistics, taken over `count` values a channel, to the blobs."""
-        means, variances, factor = self.blobs[:3]
-        if self.scale_bias:
-            share = torch.where(variances.any(), 1 - self.fraction, 1).to(means)
-            means.lerp_(mean, share)
-            variances.lerp_(variance, share)
-            return
-        means.mul_(self.fraction).add_(mean)
-        variances.mul_(self.fraction).add_(variance, alpha=count / max(count - 1, 1))
-        factor.mul_(self.fraction).add_(1)
+        ops.add_statistics(self.blobs, mean, variance, count, self.fraction)
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if shapes[0][1:2] != (self.channels,):
+            cause = f"its bottom is {describe(shapes[0])}, not of {self.channels} channels"
+            raise self.error(cause)
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[1:2] != (self.channels,):
-            raise self.error(f"its bottom is {describe(x.shape)}, not of {self.channels} channels")
-        x, per_channel = widen(x), (-1, *[1] * (x.ndim - 2))
-        if self.use_global_stats:
-            mean, variance = self.stored_statistics()
-            centred = x - mean.view(per_channel)
+        self.check_bottoms(x.shape)
+        fraction = None if is_exporting() else self.fraction  # ONNX keeps nothing between runs
+        return ops.batch_norm(x, self.blobs, not self.use_global_stats, self.eps, fraction)
+
+    def op(self) -> Op:
+        options = {"eps": self.eps, "fraction": self.fraction, "scale_bias": self.scale_bias}
+        return Op(ops.CaffeBatchNorm, self.channels, **options)
+
+    @property
+    def suits_torch(self) -> bool:
+        """torch's modules take up to five axes, and no batch of one value a channel."""
+        return self.rank <= 5 and (self.count > 1 or self.use_global_stats)
+
+    def stock_op(self, affine: bool) -> Op:
+        """torch's module, whose statistics are `finished_averages`."""
+        kind = {4: nn.BatchNorm2d, 5: nn.BatchNorm3d}.get(self.rank, nn.BatchNorm1d)
+        written = float(str(np.float32(self.fraction)))  # 0.999, rather than 0.99900001287
+        momentum = round(1 - written, 9) or 1e-9  # with 0, torch would keep no average
+        return Op(kind, self.channels, eps=self.eps, momentum=momentum, affine=affine)
+
+    def finished_averages(
+        self, mean: Tensor, variance: Tensor, factor: Tensor
+    ) -> dict[str, Tensor]:
+        """The buffers of torch's module that stand for these values of the first three blobs."""
+        if self.scale_bias:
+            batches = ENDLESS * bool(variance.any())
         else:
-            # torch's own batch_norm adds channels-last values one by one, and loses digits.
-            others = [0, *range(2, x.ndim)]
-            mean = x.mean(others)
-            centred = x - mean.view(per_channel)
-            variance = centred.square().mean(others)
-            if not is_exporting():
-                self.accumulate(mean, variance, x.numel() // self.channels)
-        y = centred * (variance + self.eps).rsqrt().view(per_channel)
-        if not self.scale_bias:
-            return y
-        scale, shift = (blob.view(per_channel) for blob in self.blobs[3:])
-        return torch.addcmul(shift, y, scale)
+            mean, variance = ops.stored_statistics([mean, variance, factor])
+            batches = _batches_behind(float(factor), self.fraction)
+        count = torch.tensor(batches)
+        return {"running_mean": mean, "running_var": variance, "num_batches_tracked": count}
+
+
+def _batches_behind(factor: float, fraction: float) -> int:
+    """How many batches give this third blob, which is the sum of the powers of the fraction."""
+    if not factor > 0:
+        return 0
+    if fraction == 1:
+        return math.ceil(min(factor, ENDLESS))
+    # Converters mark finished averages with a 1. A quick average soon forgets which it was.
+    if factor == 1 and fraction <= 0.9:
+        return ENDLESS
+    rest = 1 - factor * (1 - fraction)
+    return max(round(math.log(rest, fraction)), 1) if rest > 0 and fraction > 0 else ENDLESS
 
 
 @register_layer("LRN")
@@ -110,19 +143,16 @@ class LRN(Layer):
         if len(shapes[0]) != 4:
             raise self.error(f"its bottom must have four axes, not be {describe(shapes[0])}")
 
-    def forward(self, x: Tensor) -> Tensor:
-        options, x = self.param.lrn_param, widen(x)
-        size, squares = options.local_size, x.square()
+    def op(self) -> Op:
+        options = self.param.lrn_param
+        size, alpha, beta = options.local_size, options.alpha, options.beta
         if enum_name(options, "norm_region") == "WITHIN_CHANNEL":
-            # Given the pad itself, torch 2.11 has a wrong channels-last gradient on a GPU.
-            base = 1 + options.alpha * F.avg_pool2d(F.pad(squares, [size // 2] * 4), size, 1)
-        else:
-            channels = x.shape[1]
-            reach = min(size // 2, channels - 1)
-            padded = F.pad(squares, (0, 0, 0, 0, reach, reach))
-            sums = sum(padded[:, i : i + channels] for i in range(2 * reach + 1))
-            base = options.k + options.alpha / size * sums
-        return x * base**-options.beta
+            return Op(ops.lrn_within_channel, size=size, alpha=alpha, beta=beta)
+        return Op(ops.lrn_across_channels, size=size, alpha=alpha, beta=beta, k=options.k)
+
+    def torch_op(self) -> Op:
+        op = self.op()
+        return Op(nn.LocalResponseNorm, **op.options) if op.kind is ops.lrn_across_channels else op
 
 
 @register_layer("MVN")
@@ -132,22 +162,19 @@ class MVN(Layer):
     caffe_backward_reads = "top"
     caffe_runs_in_place = "forward"
 
-    def forward(self, x: Tensor) -> Tensor:
+    def op(self) -> Op:
         options = self.param.mvn_param
-        groups = widen(x).reshape(*x.shape[: 1 if options.across_channels else 2], -1)
-        centred = groups - groups.mean(-1, keepdim=True)
-        if not options.normalize_variance:
-            return centred.view(x.shape)
-        # Taking eps inside the root, as a constant, gives Caffe's gradient, which is finite at 0.
-        variance = centred.square().mean(-1, keepdim=True)
-        margin = options.eps * (2 * variance.detach().sqrt() + options.eps)
-        return (centred / (variance + margin).sqrt()).view(x.shape)
+        eps = options.eps if options.normalize_variance else None
+        return Op(ops.standardize, first_axis=1 if options.across_channels else 2, eps=eps)
 
 
 @register_layer("Softmax")
 class Softmax(Layer):
     caffe_backward_reads = "top"
     caffe_runs_in_place = True
+
+    def op(self) -> Op:
+        return Op(nn.Softmax, dim=self.param.softmax_param.axis)
 
     def forward(self, x: Tensor) -> Tensor:
         return widen(x).softmax(self.axis(self.param.softmax_param.axis, x.shape))

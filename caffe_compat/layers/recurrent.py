@@ -1,17 +1,19 @@
 """LSTM, RNN and LSTMUnit."""
 
 import math
-from typing import ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.compiler import is_exporting
 
+from ..ops import recurrent as ops
 from ..proto.binary import Shape, describe
 from ..rng.stream import RandomStream
-from .base import Layer, register_layer, widen
+from .base import Layer, register_layer
 from .fillers import fill
+from .op import Op
 from .window import positive
 
 
@@ -23,15 +25,14 @@ class Recurrent(Layer):
     Either way no gradient passes through it.
     """
 
-    gates: ClassVar[int]
-    states: ClassVar[int]
+    maths: ClassVar[type[ops.Recurrent]]
     caffe_backward_reads = "both"
     state: Tensor
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.recurrent_param
         self.width = positive(self, "recurrent_param")
-        self.exposed = self.states * options.expose_hidden
+        self.exposed = self.maths.states * options.expose_hidden
         inputs = shapes[: len(shapes) - self.exposed]
         if len(inputs) not in (2, 3) or len(self.param.top) != 1 + self.exposed:
             counts = (
@@ -39,7 +40,7 @@ class Recurrent(Layer):
             )
             raise self.error(f"it takes {counts}")
         self.steps, self.streams, *_ = *shapes[0], 0, 0
-        rows, filler = self.gates * self.width, options.weight_filler
+        rows, filler = self.maths.gates * self.width, options.weight_filler
         self.add_blob("weight", (rows, math.prod(shapes[0][2:])), filler)
         self.add_blob("bias", (rows,), options.bias_filler)
         if len(inputs) == 3:
@@ -48,7 +49,7 @@ class Recurrent(Layer):
         self.add_blob("hidden_weight", (rows, self.width), filler)
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
-        self._check(shapes)
+        self.check_bottoms(*shapes)
         steps, streams = shapes[1]
         return [(steps, streams, self.width), *[(1, streams, self.width)] * self.exposed]
 
@@ -57,7 +58,7 @@ class Recurrent(Layer):
         # Caffe's unrolled net fills these again for each further step, and keeps the first.
         for spec in self.blob_specs[self.first_stepwise :] * (self.steps - 1) * filled:
             fill(spec.filler, spec.shape, stream)
-        state = torch.zeros(self.states, self.streams, self.width)
+        state = torch.zeros(self.maths.states, self.streams, self.width)
         self.register_buffer("state", state, persistent=False)
 
     def carried(self) -> list[list[float]]:
@@ -67,40 +68,30 @@ class Recurrent(Layer):
         if len(carried[0]) == self.state.numel():
             self.state.copy_(torch.tensor(carried[0]).view(self.state.shape))
 
-    def step(self, gates: Tensor, cont: Tensor, state: list[Tensor]) -> list[Tensor]:
-        """The next state, h first."""
-        raise NotImplementedError
+    def op(self) -> Op:
+        inputs = {spec.name: spec.shape[-1] for spec in self.blob_specs}
+        sizes, static = (inputs["weight"], self.width, self.streams), inputs.get("static_weight", 0)
+        return Op(self.maths, *sizes, static_inputs=static, expose_hidden=bool(self.exposed))
 
-    def output(self, hidden: Tensor) -> Tensor:
-        return hidden
+    def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
+        steps, streams = bottoms[1]
+        return sum(
+            math.prod(spec.shape) * streams * (1 if spec.name == "static_weight" else steps)
+            for spec in self.blob_specs
+            if spec.name.endswith("weight")
+        )
 
-    def forward(self, x: Tensor, cont: Tensor, *more: Tensor) -> tuple[Tensor, ...]:
-        self._check([each.shape for each in (x, cont, *more)])
-        (weight, bias, *others), streams = self.blobs, x.shape[1]
-        driven = F.linear(x.reshape(len(x), streams, -1), weight, bias)
-        if len(more) > self.exposed:
-            driven = driven + F.linear(more[0].reshape(streams, -1), others.pop(0))
-        given = torch.cat(more[-self.exposed :]) if self.exposed else self._kept_state(streams)
-        state, hidden = list(given.detach().clone()), []
-        for gates, continues in zip(driven, cont.detach()[..., None], strict=True):
-            state = self.step(
-                widen(gates + F.linear(state[0] * continues, others[0])), continues, state
-            )
-            hidden.append(state[0])
-        last = torch.stack(state).detach()
-        if not self.exposed and not is_exporting():
-            self.state.copy_(last)
-        return self.output(torch.stack(hidden)), *last.split(1)[: self.exposed]
-
-    def _kept_state(self, streams: int) -> Tensor:
-        shape = self.states, streams, self.width
-        if is_exporting():  # a graph keeps nothing between runs
-            return self.state.new_zeros(shape)
+    def forward(self, *bottoms: Tensor) -> Any:
+        """The state is kept here rather than in the op, so that snapshots find it."""
+        self.check_bottoms(*[x.shape for x in bottoms])
+        shape = self.maths.states, bottoms[0].shape[1], self.width
+        if is_exporting():  # ONNX keeps nothing between runs
+            return self.bound_op(state=self.state.new_zeros(shape))(*bottoms)
         if self.state.shape != shape:
             self.state = self.state.new_zeros(shape)
-        return self.state
+        return self.bound_op()(*bottoms)
 
-    def _check(self, shapes: list[Shape] | tuple[Shape, ...]) -> None:
+    def check_bottoms(self, *shapes: Shape) -> None:
         x, cont, *more = shapes
         static, hidden = more[: len(more) - self.exposed], more[len(more) - self.exposed :]
         fits = len(x) >= 2 and cont == x[:2] and all(shape[:1] == x[1:2] for shape in static)
@@ -116,21 +107,10 @@ class Recurrent(Layer):
                 )
 
 
-def _lstm_cell(cell: Tensor, gates: Tensor, cont: Tensor) -> tuple[Tensor, Tensor]:
-    """The new c and h. Caffe's gates are i, f, o, g, where torch's are i, f, g, o."""
-    i, f, o, g = gates.chunk(4, -1)
-    cell = cont * f.sigmoid() * cell + i.sigmoid() * g.tanh()
-    return cell, o.sigmoid() * cell.tanh()
-
-
 @register_layer("LSTM")
 class LSTM(Recurrent):
     bottoms, tops = (2, 5), (1, 3)
-    gates, states = 4, 2
-
-    def step(self, gates: Tensor, cont: Tensor, state: list[Tensor]) -> list[Tensor]:
-        cell, hidden = _lstm_cell(state[1], gates, cont)
-        return [hidden, cell]
+    maths = ops.LSTM
 
 
 @register_layer("RNN")
@@ -138,19 +118,13 @@ class RNN(Recurrent):
     """h = tanh(W x + b + U h); the output is tanh(V h + c)."""
 
     bottoms, tops = (2, 4), (1, 2)
-    gates = states = 1
+    maths = ops.RNN
 
     def setup(self, *shapes: Shape) -> None:
         super().setup(*shapes)
         options = self.param.recurrent_param
         self.add_blob("output_weight", (self.width, self.width), options.weight_filler)
         self.add_blob("output_bias", (self.width,), options.bias_filler)
-
-    def step(self, gates: Tensor, cont: Tensor, state: list[Tensor]) -> list[Tensor]:
-        return [gates.tanh()]
-
-    def output(self, hidden: Tensor) -> Tensor:
-        return F.linear(hidden, *self.blobs[-2:]).tanh()
 
 
 @register_layer("LSTMUnit")
@@ -159,9 +133,11 @@ class LSTMUnit(Layer):
 
     bottoms, tops = (3, 3), (2, 2)
 
-    def forward(self, cell: Tensor, gates: Tensor, cont: Tensor) -> tuple[Tensor, Tensor]:
-        fits = cell.ndim == 3 and cont.shape == cell.shape[:2]
-        if not fits or gates.shape != (*cont.shape, 4 * cell.shape[2]):
-            shapes = ", ".join(describe(each.shape) for each in (cell, gates, cont))
-            raise self.error(f"its bottoms are {shapes}, not 1 x N x D, 1 x N x 4D and 1 x N")
-        return _lstm_cell(cell, widen(gates), cont.detach()[..., None])
+    def check_bottoms(self, *shapes: Shape) -> None:
+        cell, gates, cont = shapes
+        if len(cell) != 3 or cont != cell[:2] or gates != (*cont, 4 * cell[2]):
+            given = ", ".join(map(describe, shapes))
+            raise self.error(f"its bottoms are {given}, not 1 x N x D, 1 x N x 4D and 1 x N")
+
+    def op(self) -> Op:
+        return Op(ops.lstm_unit)

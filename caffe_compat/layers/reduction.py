@@ -1,24 +1,25 @@
 """Reduction and ArgMax."""
 
-import torch
-from torch import Tensor
+import math
 
+from ..ops import arithmetic as ops
+from ..proto.binary import Shape
 from ..proto.schema import enum_name
-from .base import Layer, register_layer, widen
+from .base import Layer, register_layer
+from .op import Op
 
 
 @register_layer("Reduction")
 class Reduction(Layer):
     """`coeff` times the SUM, ASUM, SUMSQ or MEAN over all axes from `axis` on."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def check_bottoms(self, *shapes: Shape) -> None:
+        self.axis(self.param.reduction_param.axis, shapes[0])
+
+    def op(self) -> Op:
         options = self.param.reduction_param
         operation = enum_name(options, "operation")
-        rows = widen(x).flatten(self.axis(options.axis, x.shape))
-        terms = (
-            rows.abs() if operation == "ASUM" else rows.square() if operation == "SUMSQ" else rows
-        )
-        return (terms.mean(-1) if operation == "MEAN" else terms.sum(-1)) * options.coeff
+        return Op(ops.reduced, operation, axis=options.axis, coeff=options.coeff)
 
 
 @register_layer("ArgMax")
@@ -29,25 +30,16 @@ class ArgMax(Layer):
     top is (N, 1, top_k, 1...), or (N, 2, top_k, 1...) with the values after the indices.
     """
 
-    def forward(self, x: Tensor) -> Tensor:
-        options, scores = self.param.argmax_param, widen(x.detach())
-        if options.HasField("axis"):
-            values, indices = self._largest(scores, self.axis(options.axis, x.shape))
-            return values if options.out_max_val else indices
-        if not x.ndim:
+    def check_bottoms(self, *shapes: Shape) -> None:
+        options, x = self.param.argmax_param, shapes[0]
+        if not (x or options.HasField("axis")):
             raise self.error("its bottom is a single number, not a batch")
-        values, indices = self._largest(scores[..., None].flatten(1), 1)
-        top = torch.stack([indices, values] if options.out_max_val else [indices], 1)
-        return top[(..., *[None] * (x.ndim - 3))]
-
-    def _largest(self, scores: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-        count, size = self.param.argmax_param.top_k, scores.shape[axis]
-        if not 1 <= count <= size:
+        size = x[self.axis(options.axis, x)] if options.HasField("axis") else math.prod(x[1:])
+        if not 1 <= options.top_k <= size:
             raise self.error(f"top_k must be from 1 to {size}", "argmax_param", "top_k")
-        flipped = scores.flip(axis)
-        if count == 1:
-            values, places = flipped.max(axis, keepdim=True)
-        else:
-            ranked = flipped.sort(dim=axis, descending=True, stable=True)
-            values, places = (each.narrow(axis, 0, count) for each in ranked)
-        return values, (size - 1 - places).to(scores.dtype)
+
+    def op(self) -> Op:
+        options = self.param.argmax_param
+        if options.HasField("axis"):
+            return Op(ops.largest, k=options.top_k, axis=options.axis, values=options.out_max_val)
+        return Op(ops.largest_of_items, k=options.top_k, with_values=options.out_max_val)

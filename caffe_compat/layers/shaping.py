@@ -5,10 +5,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting
 
+from ..ops import shaping as ops
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
+from .op import Op
 
 
 @register_layer("Split")
@@ -24,12 +25,15 @@ class Split(Layer):
 class Flatten(Layer):
     caffe_top_aliases_bottom = True
 
-    def forward(self, x: Tensor) -> Tensor:
+    def check_bottoms(self, *shapes: Shape) -> None:
         options = self.param.flatten_param
-        first, last = self.axis(options.axis, x.shape), self.axis(options.end_axis, x.shape)
-        if first > last:
+        if self.axis(options.axis, shapes[0]) > self.axis(options.end_axis, shapes[0]):
             raise self.error("end_axis comes before axis", "flatten_param", "end_axis")
-        return x.flatten(first, last)
+
+    def op(self) -> Op:
+        options = self.param.flatten_param
+        end = [] if options.end_axis == -1 else [options.end_axis]
+        return Op(torch.flatten, options.axis, *end)
 
 
 @register_layer("Concat")
@@ -39,14 +43,16 @@ class Concat(Layer):
     def setup(self, *shapes: Shape) -> None:
         self.along = _chosen_axis(self, "concat_param", "concat_dim", shapes[0])
 
-    def forward(self, *bottoms: Tensor) -> Tensor:
+    def check_bottoms(self, *shapes: Shape) -> None:
         axis = self.along
-        first, *others = [(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in bottoms]
+        first, *others = [(len(x), x[:axis], x[axis + 1 :]) for x in shapes]
         if any(other != first for other in others):
-            shapes = " and ".join(describe(x.shape) for x in bottoms)
+            given = " and ".join(map(describe, shapes))
             fix = "; match stride and pad" if axis == 1 else ""
-            raise self.error(f"its bottoms may differ only on axis {axis}, but are {shapes}{fix}")
-        return torch.cat(bottoms, axis)
+            raise self.error(f"its bottoms may differ only on axis {axis}, but are {given}{fix}")
+
+    def op(self) -> Op:
+        return Op(ops.concat, dim=self.along)
 
 
 @register_layer("Crop")
@@ -55,21 +61,21 @@ class Crop(Layer):
 
     bottoms = (2, 2)
 
-    def forward(self, x: Tensor, reference: Tensor) -> Tensor:
-        options, shapes = (
-            self.param.crop_param,
-            f"{describe(x.shape)} to {describe(reference.shape)}",
-        )
-        axes = range(self.axis(options.axis, x.shape), x.ndim)
+    def check_bottoms(self, *shapes: Shape) -> None:
+        options, (x, reference) = self.param.crop_param, shapes
+        axes = range(self.axis(options.axis, x), len(x))
         offsets = list(options.offset) or [0]
         if len(offsets) not in (1, len(axes)):
             cause = f"give offset once, or once for each of {len(axes)} axes"
             raise self.error(cause, "crop_param", "offset")
         for axis, offset in zip(axes, offsets * len(axes), strict=False):
-            if reference.ndim != x.ndim or offset + reference.shape[axis] > x.shape[axis]:
-                raise self.error(f"cannot crop {shapes} at offset {offset}")
-            x = x.narrow(axis, offset, reference.shape[axis])
-        return x
+            if len(reference) != len(x) or offset + reference[axis] > x[axis]:
+                sizes = f"{describe(x)} to {describe(reference)}"
+                raise self.error(f"cannot crop {sizes} at offset {offset}")
+
+    def op(self) -> Op:
+        options = self.param.crop_param
+        return Op(ops.crop, axis=options.axis, offsets=tuple(options.offset) or (0,))
 
 
 @register_layer("Reshape")
@@ -78,22 +84,24 @@ class Reshape(Layer):
 
     caffe_top_aliases_bottom = True
 
-    def forward(self, x: Tensor) -> Tensor:
-        options = self.param.reshape_param
-        start = options.axis if options.axis >= 0 else x.ndim + options.axis + 1
-        end = x.ndim if options.num_axes == -1 else start + options.num_axes
-        copied = [*x.shape[start:], *[0] * len(options.shape.dim)]
-        sizes = [size or old for size, old in zip(options.shape.dim, copied, strict=False)]
-        shape = [*x.shape[:start], *sizes, *x.shape[end:]]
-        known = math.prod(size for size in shape if size != -1)
-        fits = known > 0 and (x.numel() % known == 0 if -1 in shape else x.numel() == known)
-        if not (0 <= start <= end <= x.ndim and shape.count(-1) <= 1 and fits):
-            cause = f"cannot reshape {describe(x.shape)} to {describe(shape)}"
-            if known > 0 and known != x.numel():
+    def check_bottoms(self, *shapes: Shape) -> None:
+        options, x = self.param.reshape_param, shapes[0]
+        start = options.axis if options.axis >= 0 else len(x) + options.axis + 1
+        end = len(x) if options.num_axes == -1 else start + options.num_axes
+        shape = ops.new_shape(x, options.shape.dim, options.axis, options.num_axes)
+        count, known = math.prod(x), math.prod(size for size in shape if size != -1)
+        fits = known > 0 and (count % known == 0 if -1 in shape else count == known)
+        if not (0 <= start <= end <= len(x) and shape.count(-1) <= 1 and fits):
+            cause = f"cannot reshape {describe(x)} to {describe(shape)}"
+            if known > 0 and known != count:
                 needed = f"a multiple of {known}" if -1 in shape else known
-                cause += f": it has {x.numel()} values, not {needed}"
+                cause += f": it has {count} values, not {needed}"
             raise self.error(cause, "reshape_param")
-        return x.reshape(shape)
+
+    def op(self) -> Op:
+        options = self.param.reshape_param
+        dims = tuple(options.shape.dim)
+        return Op(ops.reshape, dims, axis=options.axis, num_axes=options.num_axes)
 
 
 @register_layer("Slice")
@@ -102,30 +110,37 @@ class Slice(Layer):
 
     tops = (1, MANY)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-        options, parts = self.param.slice_param, len(self.param.top)
-        axis = _chosen_axis(self, "slice_param", "slice_dim", x.shape)
-        size, points = x.shape[axis], list(options.slice_point)
-        if not points:
-            if size % parts:
-                raise self.error(f"axis {axis} of {describe(x.shape)} has no {parts} equal parts")
-            if not is_exporting():  # chunks of a free size would need ONNX's sequences
-                return x.chunk(parts, axis)
-            points = [size // parts * i for i in range(1, parts)]
-        if len(points) != parts - 1 or any(a >= b for a, b in pairwise([0, *points, size])):
+    def setup(self, *shapes: Shape) -> None:
+        self.along = _chosen_axis(self, "slice_param", "slice_dim", shapes[0])
+        self.points, self.parts = list(self.param.slice_param.slice_point), len(self.param.top)
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        axis, points, parts = self.axis(self.along, shapes[0]), self.points, self.parts
+        size = shapes[0][axis]
+        if not points and size % parts:
+            raise self.error(f"axis {axis} of {describe(shapes[0])} has no {parts} equal parts")
+        rising = all(a < b for a, b in pairwise([0, *points, size]))
+        if points and not (rising and len(points) == parts - 1):
             cause = f"{parts} tops need {parts - 1} rising slice points between 0 and {size}"
             raise self.error(cause, "slice_param", "slice_point")
-        return x.tensor_split(points, axis)
+
+    def op(self) -> Op:
+        if self.points:
+            return Op(torch.tensor_split, self.points, dim=self.along)
+        return (
+            Op(ops.equal_parts, self.parts, dim=self.along) if self.parts > 1 else Op(torch.clone)
+        )
 
 
 @register_layer("Tile")
 class Tile(Layer):
-    def forward(self, x: Tensor) -> Tensor:
-        options, repeats = self.param.tile_param, [1] * x.ndim
-        if options.tiles < 1:
+    def check_bottoms(self, *shapes: Shape) -> None:
+        if self.param.tile_param.tiles < 1:
             raise self.error("tiles must be positive", "tile_param", "tiles")
-        repeats[self.axis(options.axis, x.shape)] = options.tiles
-        return x.repeat(repeats)
+        self.axis(self.param.tile_param.axis, shapes[0])
+
+    def op(self) -> Op:
+        return Op(ops.tile, self.param.tile_param.tiles, axis=self.param.tile_param.axis)
 
 
 @register_layer("Silence")

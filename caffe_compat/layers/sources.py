@@ -6,11 +6,13 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from ..ops.arithmetic import Filled, Stored
 from ..proto.binary import Shape
 from ..proto.schema import FillerParameter
 from ..rng.stream import RandomStream
 from .base import MANY, Layer, register_layer
 from .fillers import fill
+from .op import Op
 
 _T = TypeVar("_T")
 
@@ -84,6 +86,10 @@ class DummyData(BufferedSource):
         for i, filler in enumerate(self.fillers):
             self.top(i).fill_(filler.value if filler.type == "constant" else 0)
 
+    def op(self) -> Op | None:
+        values = [filler.value for filler in self.fillers]
+        return Op(Filled, self.shapes, values) if self.replayable else None
+
     def forward(self) -> tuple[Tensor, ...]:
         stream = self.context.noise.stream
         return tuple(
@@ -103,5 +109,5 @@ class Parameter(Layer):
     def setup(self, *shapes: Shape) -> None:
         self.add_blob("weight", self.param.parameter_param.shape.dim)
 
-    def forward(self) -> Tensor:
-        return self.blobs[0].clone()  # the update must not change a top that is yet to be logged
+    def op(self) -> Op:
+        return Op(Stored, *self.blob_specs[0].shape)

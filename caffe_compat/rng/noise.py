@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from .counter import drop_threshold, random_words
 from .stream import RandomStream
@@ -24,6 +25,7 @@ class Noise(nn.Module):
 
     @property
     def counted(self) -> bool:
+        """Whether dropout draws from the counter rather than from Caffe's stream."""
         return not self.counter.is_cpu
 
     def tick(self) -> None:
@@ -49,3 +51,19 @@ class Noise(nn.Module):
         seed, tick = self.counter
         words = random_words(seed, tick, torch.full_like(seed, salt), rows[:, None], columns)
         return words.view(shape).movedim(-1, 1) if like.ndim > 1 else words.view(like.shape)
+
+
+class SeededDropout(nn.Dropout):
+    """nn.Dropout that draws as Caffe would from a seed. Compiled code draws from torch instead."""
+
+    def __init__(self, p: float, scale_train: bool, noise: Noise, salt: int) -> None:
+        super().__init__(p)
+        self.scale_train, self.noise, self.salt = scale_train, noise, salt
+
+    def forward(self, x: Tensor) -> Tensor:
+        if is_compiling() or not self.training:
+            y = super().forward(x)
+            return y if self.scale_train else y * (1 - self.p)
+        self.noise.tick()
+        kept = x * self.noise.dropout_mask(x, self.p, self.salt)
+        return kept * (1 / (1 - self.p)) if self.scale_train else kept

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
+import torch
 from torch import nn
 
 from ..errors import Diagnostic
@@ -12,9 +13,6 @@ from ..graph.graph import Node
 from ..graph.memory import FLOAT_BYTES
 from ..graph.outline import InputShapes, Outline, outline
 from ..layers.base import Layer
-from ..layers.convolution import Convolution
-from ..layers.inner_product import InnerProduct
-from ..layers.recurrent import Recurrent
 from ..proto.binary import Shape
 from ..proto.schema import Message, enum_name
 from .subject import Subject
@@ -100,16 +98,11 @@ def _row(net: Outline, node: Node, written: Message, held: Counter[tuple[Layer, 
 
 def _multiply_adds(layer: Layer, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
     """Of a forward pass. As in papers, only the products with weight matrices and kernels count."""
-    blobs = {spec.name: spec.shape for spec in layer.blob_specs}
-    if isinstance(layer, Convolution):
-        return sum(map(prod, bottoms if layer.transposed else tops)) * prod(blobs["weight"][1:])
-    if isinstance(layer, InnerProduct):
-        return prod(tops[0][:-1]) * prod(blobs["weight"])
-    if isinstance(layer, Recurrent):
-        steps, streams = bottoms[1]
-        return sum(
-            prod(shape) * streams * (1 if name == "static_weight" else steps)
-            for name, shape in blobs.items()
-            if name.endswith("weight")
-        )
-    return 0
+    if (count := layer.multiply_adds(bottoms, tops)) is not None or not (op := layer.op()):
+        return count or 0
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
+    module, inputs = op.module(), [torch.zeros(shape) for shape in bottoms]
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        module(*map(op.first, inputs) if op.first else inputs)
+    return counter.get_total_flops() // 2

@@ -18,7 +18,17 @@ from caffe_compat.cli import main
 from caffe_compat.errors import CaffeError
 from caffe_compat.files import Output, set_aside, write_atomically
 
-from ..nets import SMALL_NET, inputs, layer, linear, make_database, refusal, run, write_solver
+from ..nets import (
+    SMALL_NET,
+    inputs,
+    layer,
+    linear,
+    loaded,
+    make_database,
+    refusal,
+    run,
+    write_solver,
+)
 
 NET = inputs(x=(2, 3)) + linear("x -> a", 2)
 LOG = "I0102 07:01:09.830057 15437 solver.cpp:272] Iteration 0, loss = 2.5\n"
@@ -147,7 +157,7 @@ def test_checking_a_net_does_not_run_its_hdf5_output():
     caffe.Net("saver.prototxt", caffe.TEST).save("w.caffemodel")
     before = contents("set-aside"), Path("out.h5").read_bytes()
     run("convert w.caffemodel recovered.prototxt")
-    name = caffe.to_torch("net.prototxt").learnables[0].users[0][0].name
+    name = loaded("net.prototxt").learnables[0].users[0][0].name
     run(
         f"leap-out -solver solver.prototxt -snapshot run_iter_1.solverstate --out new --insert {name}"
     )

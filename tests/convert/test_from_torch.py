@@ -15,7 +15,7 @@ from caffe_compat.lint.hazards import hazards
 
 from .. import judge
 from ..compare import seeded
-from ..nets import assert_close
+from ..nets import assert_close, loaded
 
 SHAPE = (2, 4, 6, 7)
 
@@ -128,7 +128,7 @@ def test_caffe_gives_pytorchs_outputs(name):
     model.param.layer[0].input_param.shape[0].dim[0] = len(x)  # the batch size is free
     for caffes, pytorchs in zip(caffes_outputs(model, data=x), tensors_in(module(x)), strict=True):
         assert_close(caffes, pytorchs, 1e-5)
-    assert not list(hazards(to_torch("net.prototxt", phase=TRAIN), iter_size=1))
+    assert not list(hazards(loaded("net.prototxt", phase=TRAIN), iter_size=1))
 
 
 def test_several_inputs_take_the_names_of_the_arguments():
@@ -169,7 +169,7 @@ def test_the_net_reads_as_caffes_and_trains_from_scratch():
     body = nn.Sequential(conv(3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(0.1))
     module = Custom(forward, body=body, head=nn.Sequential(nn.Flatten(), nn.Linear(80, 3)))
     from_torch(module, noise()).save("net.prototxt", None)
-    net = to_torch("net.prototxt", phase=TRAIN, seed=1)
+    net = loaded("net.prototxt", phase=TRAIN, seed=1)
     assert [(x.name, x.param.type, *x.param.top) for x in net.sequence][3:8] == [
         ("body.0", "Convolution", "body.0"),
         ("body.1", "BatchNorm", "body.0"),

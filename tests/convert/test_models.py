@@ -8,8 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import caffe_compat as caffe
-from caffe_compat import TEST, TRAIN, CaffeError, to_torch
+from caffe_compat import TEST, TRAIN, CaffeError
 from caffe_compat.convert import convert, nets
 from caffe_compat.convert.model import values
 from caffe_compat.convert.samples import scramble
@@ -34,6 +33,7 @@ from ..nets import (
     inputs,
     layer,
     linear,
+    loaded,
     make_database,
     needs_corpus,
     pool,
@@ -48,7 +48,7 @@ IMAGE = inputs(x=(2, 4, 5, 5))
 def trained(text, phase=TEST):
     """Write the net, and random weights for it."""
     Path("net.prototxt").write_text(text)
-    net = to_torch("net.prototxt", phase=phase)
+    net = loaded("net.prototxt", phase=phase)
     scramble(net)
     write_model("w.caffemodel", net, values)
     return net
@@ -276,7 +276,7 @@ def test_a_net_that_stays_random_is_verified_and_stays_so(chance, targets):
         assert (
             convert("net.prototxt", target, "w.caffemodel", fold_batchnorm=True).difference < 1e-5
         )
-    net, x = to_torch("out.prototxt", "out.caffemodel"), torch.rand(2, 4, 5, 5)
+    net, x = loaded("out.prototxt", "out.caffemodel"), torch.rand(2, 4, 5, 5)
     assert not torch.equal(net(x), net(x))
 
 
@@ -291,7 +291,7 @@ def test_a_zero_factor_folds_as_caffe_runs_it(caplog):
     net.sequence[-1].factor.zero_()
     write_model("w.caffemodel", net, values)
     convert("net.prototxt", "out.prototxt", "w.caffemodel", fold_batchnorm=True)
-    folded = to_torch("out.prototxt", "out.caffemodel").sequence[1].blobs[0]
+    folded = loaded("out.prototxt", "out.caffemodel").sequence[1].blobs[0]
     assert_close(folded.detach(), net.sequence[1].blobs[0].detach() / 1e-5**0.5, 1e-6)
     assert caplog.text.count("its third blob is 0") == 1
 
@@ -349,7 +349,7 @@ def test_old_caffemodels_are_recovered(form):
     net = NetParameter(input=["x"], input_dim=[1, 3, 1, 1], layers=layers)
     Path("old.caffemodel").write_bytes(net.SerializeToString())
     convert("old.caffemodel", "out.prototxt")
-    assert to_torch("out.prototxt", "old.caffemodel")(torch.ones(1, 3, 1, 1)).tolist() == [[3, 12]]
+    assert loaded("out.prototxt", "old.caffemodel")(torch.ones(1, 3, 1, 1)).tolist() == [[3, 12]]
 
 
 @needs_corpus
@@ -360,7 +360,7 @@ def test_the_slim_mnist_model_becomes_usable():
     assert shapes("deploy.prototxt") == [(1, 1, 28, 28)]
     one = torch.full((1, 1, 28, 28), -0.42)
     one[..., 4:24, 13:16] = 2.8
-    assert caffe.to_torch("deploy.prototxt", model)(one).argmax() == 1
+    assert loaded("deploy.prototxt", model)(one).argmax() == 1
 
 
 def test_a_wrong_fold_writes_nothing(monkeypatch):
@@ -447,4 +447,4 @@ def test_names_that_are_not_utf8_are_recovered_with_escapes():
         Path("w.caffemodel").read_bytes().replace(b"@@", b"\xbe\xed")
     )
     convert("gbk.caffemodel", "out.prototxt")
-    assert to_torch("out.prototxt", "gbk.caffemodel").sequence[1].name == r"\xbe\xed"
+    assert loaded("out.prototxt", "gbk.caffemodel").sequence[1].name == r"\xbe\xed"

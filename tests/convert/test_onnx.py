@@ -13,12 +13,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from caffe_compat import CaffeError, register_layer, to_torch
+from caffe_compat import CaffeError, register_layer
 from caffe_compat.convert import onnx as exporter
 from caffe_compat.layers.base import LAYER_TYPES
 
 from ..compare import seeded
-from ..nets import FILLED, GAUSSIAN, REPOSITORY, chain, conv, dims, inputs, layer, linear, pool
+from ..nets import (
+    FILLED,
+    GAUSSIAN,
+    REPOSITORY,
+    chain,
+    conv,
+    dims,
+    inputs,
+    layer,
+    linear,
+    loaded,
+    pool,
+)
 
 needs_opencv_5 = pytest.mark.skipif(int(cv2.__version__.split(".")[0]) < 5, reason="needs OpenCV 5")
 RUNTIMES = ["ONNX Runtime", pytest.param("OpenCV", marks=needs_opencv_5)]
@@ -31,7 +43,7 @@ class Export:
 
     def __init__(self, text):
         Path("net.prototxt").write_text(text)
-        self.net, self.path = to_torch("net.prototxt", seed=1), Path("net.onnx").resolve()
+        self.net, self.path = loaded("net.prototxt", seed=1), Path("net.onnx").resolve()
         for each in self.net.sequence:
             for i, blob in enumerate(each.blobs):
                 values = torch.tensor(seeded(f"{each.name} {i}", blob.shape))
@@ -212,7 +224,7 @@ def test_layer(family, tops, runtime):
 
 def test_every_computing_layer_has_a_case():
     covered = {kind for _, cases in FAMILIES.values() for kind, *_ in cases}
-    modules = re.compile(r"caffe_compat\.layers\.(?!fed|python|custom)")
+    modules = re.compile(r"caffe_compat\.layers\.(?!data|python|custom)")
     computing = {name for name, kind in LAYER_TYPES.items() if modules.match(kind.__module__)}
     assert computing - covered == {"Input", "Silence", "ROIPooling"}
 

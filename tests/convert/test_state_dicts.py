@@ -24,7 +24,7 @@ def chain_of(names):
 
 
 def assert_same_blobs(net, other):
-    ours, theirs = ([b for each in n.sequence for b in each.blobs] for n in (net, other))
+    ours, theirs = ([b for each in n.layers.values() for b in each.blobs] for n in (net, other))
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
@@ -45,7 +45,7 @@ def test_keys_as_0_2_0_saved_them_fill_the_net_of_another_phase():
     assert "convert the net" in convert("w.pt", "bare.caffemodel").notes[0]
     convert("net.prototxt", "w.caffemodel", "w.pt")
     for phase, weights in (TRAIN, "w.pt"), (TEST, "w.pt"), (TEST, "w.caffemodel"):
-        holders = [x for x in to_torch("net.prototxt", weights, phase).sequence if x.blobs]
+        holders = [x for x in to_torch("net.prototxt", weights, phase).layers.values() if x.blobs]
         assert [x.bias[0].item() for x in holders] == [0, 1, 2, 3, 4]
 
 

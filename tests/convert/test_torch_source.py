@@ -1,6 +1,7 @@
 """Generated source against the nets that it came from, which other tests hold to real Caffe."""
 
 import json
+import pkgutil
 import runpy
 import subprocess
 import sys
@@ -12,12 +13,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_compat import CaffeError, to_torch
+from caffe_compat import CaffeError, ops
 from caffe_compat.convert.samples import scramble
 from caffe_compat.convert.torch_source import library, write_torch_source
-from caffe_compat.convert.torch_source.emitters.base import EMITTERS
 from caffe_compat.convert.torch_source.syntax import literal
-from caffe_compat.layers.base import LAYER_TYPES
+from caffe_compat.layers.base import LAYER_TYPES, Layer
 from caffe_compat.layers.custom import Custom
 from caffe_compat.layers.data import BatchSource
 from caffe_compat.proto.binary import write_mean
@@ -26,7 +26,7 @@ from caffe_compat.proto.schema import NetParameter
 from ..compare import layer_net, seeded
 from ..layers import test_forks, test_layers, test_more_layers
 from ..layers.test_layers import IMAGE, LABELS, PIXEL_LABELS, TIES, case, pooling
-from ..nets import assert_close, chain, conv, dims, inputs, layer, linear, pool, run
+from ..nets import assert_close, chain, conv, dims, inputs, layer, linear, loaded, pool, run
 
 PLACES = np.random.RandomState(0).permutation(20)[:12].reshape(1, 2, 2, 3)
 PRIORS = np.sort(np.random.RandomState(0).rand(1, 2, 12, 2, 2), 3).reshape(1, 2, 48)
@@ -80,7 +80,7 @@ CASES = [
 def exported(text):
     """The net with random weights, and the module that its source gives."""
     Path("net.prototxt").write_text(text, "utf-8")
-    net = to_torch("net.prototxt", seed=1)
+    net = loaded("net.prototxt", seed=1)
     scramble(net)
     write_torch_source(net, Path("net.py"))
     return net, runpy.run_path("net.py")["load"]()
@@ -133,13 +133,33 @@ def test_every_computing_layer_is_written_and_tried():
         for name, kind in LAYER_TYPES.items()
         if kind.__module__.startswith("caffe_compat") and not issubclass(kind, BatchSource | Custom)
     }
-    assert computing - set(EMITTERS) == {"Input", "Split", "Silence", "Python", "HDF5Output"}
-    assert set(EMITTERS) <= {each.values[0] for each in CASES}
+    written = {name for name in computing if LAYER_TYPES[name].op is not Layer.op}
+    assert computing - written == {"Input", "Split", "Silence", "Python", "HDF5Output"}
+    assert written <= {each.values[0] for each in CASES}
 
 
-def test_no_helper_needs_more_than_torch():
-    imports = [x for x in library.available().values() if isinstance(x, library.Import)]
+def test_no_helper_needs_more_than_torch_or_takes_anothers_name():
+    modules = [each.name for each in pkgutil.iter_modules(ops.__path__, "caffe_compat.ops.")]
+    items = library.gather(
+        (module, name) for module in modules for name in library._top_level(module)
+    )
+    assert all(items.setdefault(name, item) == item for name, item in library.available().items())
+    imports = [x for x in items.values() if isinstance(x, library.Import)]
     assert {x.module.partition(".")[0] for x in imports} - sys.stdlib_module_names == {"torch"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "bottoms", "more"), [x for x in CASES if x.values[0] in ("DetectionOutput", "ROIPooling")]
+)  # fmt: skip
+def test_detection_needs_no_torchvision(kind, options, bottoms, more):
+    text, given = layer_net(kind, options, *bottoms)
+    net, _ = exported(text)
+    source = Path("net.py").read_text()
+    Path("net.py").write_text(source.replace("hasattr(torch.ops.torchvision", "hasattr(None"))
+    arrays = [given.get(name, seeded(name, net.shapes[v])) for name, v in net.inputs.items()]
+    assert_close(
+        results(runpy.run_path("net.py")["load"](), net, arrays), results(net, net, arrays), 1e-5
+    )
 
 
 @given(st.data())

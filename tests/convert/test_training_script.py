@@ -39,6 +39,7 @@ from ..nets import (
     inputs,
     layer,
     linear,
+    loaded,
     make_database,
     needs_corpus,
     run,
@@ -169,9 +170,7 @@ def test_nets_that_differ_by_phase_and_stage():
 def test_public_solver(solver, net, channels):
     files = (SHARED / f"corpus/BVLC-caffe/{name}.prototxt" for name in (solver, net))
     _, net = prepare(*files, (channels, 28, 28), 2)
-    write_model(
-        "start.caffemodel", to_torch(net, phase=TRAIN, seed=1), lambda x: x.numpy(force=True)
-    )
+    write_model("start.caffemodel", loaded(net, phase=TRAIN, seed=1), lambda x: x.numpy(force=True))
     theirs = logged(run("train -solver solver.prototxt -weights start.caffemodel"))
     run("convert solver.prototxt train.py -weights start.caffemodel")
     assert_same_numbers(solved(defined_in_a_copy()["make_solver"]()), theirs)
@@ -220,7 +219,7 @@ def database(transform="", **form):
 def test_batches_are_the_nets(source):
     text = source()
     write_solver(TESTS, text)
-    net = to_torch("net.prototxt")
+    net = loaded("net.prototxt")
     names = [top for each in net.sequence for top in each.param.top]
     expected = [{name: top.clone() for name, top in net().items()} for _ in range(5)]
     defined = script(TESTS, text)

@@ -25,7 +25,18 @@ from caffe_compat.proto.schema import NetParameter, NetState
 from caffe_compat.proto.weights.files import read_weights
 
 from ..compare import net_matches_caffe
-from ..nets import REPOSITORY, SHARED, chain, conv, inputs, layer, linear, needs_corpus, refusal
+from ..nets import (
+    REPOSITORY,
+    SHARED,
+    chain,
+    conv,
+    inputs,
+    layer,
+    linear,
+    loaded,
+    needs_corpus,
+    refusal,
+)
 
 FORMATS = ["h5", "safetensors", "pt", "npz"]
 SHARE = 'param { name: "w" }'
@@ -47,7 +58,7 @@ def saved(text=NET, path="w.caffemodel"):
 
 
 def blobs(path):
-    return [b.tolist() for each in to_torch("net.prototxt", path).sequence for b in each.blobs]
+    return [b.tolist() for each in loaded("net.prototxt", path).sequence for b in each.blobs]
 
 
 def write(path, **fields):
@@ -155,7 +166,7 @@ def test_tensors_tied_in_a_file_are_not_tied_in_the_net():
     Path("net.prototxt").write_text(inputs(x=(1, 2)) + linear("x -> a", 2) + linear("a -> b", 2))
     tied = [torch.ones(2, 2), torch.ones(2)]
     torch.save({f"innerproduct_{top}.{i}": tied[i] for top in "ab" for i in (0, 1)}, "w.pt")
-    _, first, second = to_torch("net.prototxt", "w.pt").sequence
+    _, first, second = loaded("net.prototxt", "w.pt").sequence
     first.blobs[0].data.zero_()
     assert second.blobs[0].all()
 

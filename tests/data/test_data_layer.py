@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 import torch
 
-from caffe_compat import TEST, TRAIN, CaffeError, to_torch
+from caffe_compat import TEST, TRAIN, CaffeError
 from caffe_compat.data.database import open_database, write_database
 from caffe_compat.data.feed import Position
 
 from ..compare import net_matches_caffe, solver_matches_caffe
-from ..nets import AUGMENTED, conv, data, layer, make_database, pool
+from ..nets import AUGMENTED, conv, data, layer, loaded, make_database, pool
 
 
 def load(text):
     Path("net.prototxt").write_text(text)
-    return to_torch("net.prototxt", phase=TRAIN, seed=3)
+    return loaded("net.prototxt", phase=TRAIN, seed=3)
 
 
 @pytest.mark.parametrize("phase", [TRAIN, TEST])

@@ -13,12 +13,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat import TRAIN, CaffeError
 from caffe_compat.data.database import open_database, write_database
 from caffe_compat.data.datum import RawLayout, decode_datum, encode_datum
 from caffe_compat.proto.schema import Datum
 
-from ..nets import REPOSITORY, data, make_database, refusal, run
+from ..nets import REPOSITORY, data, loaded, make_database, refusal, run
 from .test_sources import images, rows, windows, write_hdf5_files, write_windows
 from .test_standard import records
 
@@ -44,7 +44,7 @@ IMPOSTORS = {
 
 def batches(text, count=3):
     Path("net.prototxt").write_text(text)
-    net = to_torch("net.prototxt", phase=TRAIN, seed=1)
+    net = loaded("net.prototxt", phase=TRAIN, seed=1)
     return [net() for _ in range(count)]
 
 
@@ -119,7 +119,7 @@ def test_a_corrupt_record_is_named_by_its_key(spoil, resident):
     good = encode_datum(np.zeros((3, 8, 9), np.uint8), 1)
     write_database(Path("db"), [(b"a", good), (b"b", good), (b"cat\n7", spoil(good))])
     Path("net.prototxt").write_text(data())
-    net = to_torch("net.prototxt")
+    net = loaded("net.prototxt")
     net.data_layers[0].resident = resident
     with pytest.raises(CaffeError, match=r'db: record "cat\\n7": it is not a Datum'):
         net()

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from caffe_compat import TRAIN, to_torch
+from caffe_compat import TRAIN
 
 from .. import judge
-from ..nets import AUGMENTED, data, make_database
+from ..nets import AUGMENTED, data, loaded, make_database
 from .test_sources import images, rows, windows, write_hdf5_files, write_images, write_windows
 
 IN_CAFFE = """
@@ -33,7 +33,7 @@ SOURCES = {
 
 def rank_of(text, rank, count, seed=8):
     Path("net.prototxt").write_text(text)
-    net = to_torch("net.prototxt", phase=TRAIN, seed=seed)
+    net = loaded("net.prototxt", phase=TRAIN, seed=seed)
     net.sequence[0].shard(rank, count)
     return net
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat import TRAIN, CaffeError
 from caffe_compat.data.database import open_database, write_database
 from caffe_compat.data.datum import decode_datum, encode_datum
 from caffe_compat.proto.binary import write_mean
@@ -22,6 +22,7 @@ from ..nets import (
     inputs,
     layer,
     linear,
+    loaded,
     make_database,
     refusal,
     run,
@@ -142,7 +143,7 @@ def test_a_shuffled_database_gives_each_record_once_an_epoch_whether_resident_or
     Path("net.prototxt").write_text(
         data(batch=12).replace("batch_size", "shuffle: true batch_size")
     )
-    streamed, resident = (to_torch("net.prototxt", seed=1) for _ in range(2))
+    streamed, resident = (loaded("net.prototxt", seed=1) for _ in range(2))
     resident.data_layers[0].resident = True
     first, second = (streamed()["label"] for _ in range(2))
     assert not torch.equal(first, second)
@@ -160,7 +161,7 @@ def test_a_net_is_set_up_for_the_first_image_that_it_reads(order):
     source = images(order, "scale: 0.01").replace("batch_size: 3", "batch_size: 1")
     # Several outputs, since a lone sum may cancel down to its own rounding.
     net_matches_caffe(source + linear("data -> score", 4))
-    assert to_torch("net.prototxt", phase=TRAIN, seed=SEED).shapes[0] != (1, 3, 20, 24)
+    assert loaded("net.prototxt", phase=TRAIN, seed=SEED).shapes[0] != (1, 3, 20, 24)
 
 
 def test_hdf5_output_appends():
@@ -168,7 +169,7 @@ def test_hdf5_output_appends():
         inputs(x=(2, 3), t=(2,))
         + layer("HDF5Output", "x t ->", 'hdf5_output_param { file_name: "out.h5" }')
     )
-    net, x = to_torch("net.prototxt"), torch.randn(2, 2, 3)
+    net, x = loaded("net.prototxt"), torch.randn(2, 2, 3)
     for batch in x:
         net(batch, batch[:, 0])
     with h5py.File("out.h5") as file:
@@ -207,7 +208,7 @@ def test_refusal(file, content, source, cause):
     Path(file).write_text(content)
     Path("net.prototxt").write_text(source)
     with pytest.raises(CaffeError, match=cause):
-        to_torch("net.prototxt")
+        loaded("net.prototxt")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat import TRAIN, CaffeError
 from caffe_compat.engine.arena import Arena
 from caffe_compat.engine.engine import Engine
 from caffe_compat.engine.runner import Runner, place
@@ -14,7 +14,18 @@ from caffe_compat.lint.hazards import hazards
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.solver.solver import Solver
 
-from ..nets import FILLED, chain, conv, data, inputs, layer, linear, make_database, write_solver
+from ..nets import (
+    FILLED,
+    chain,
+    conv,
+    data,
+    inputs,
+    layer,
+    linear,
+    loaded,
+    make_database,
+    write_solver,
+)
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
@@ -118,7 +129,7 @@ def geometry_faults(kind, options, shape, precision):
                 .to(engine.device if engine else "cpu", dtype if engine else torch.float64)
             )
 
-        net = to_torch("net.prototxt", phase=TRAIN, seed=0)
+        net = loaded("net.prototxt", phase=TRAIN, seed=0)
         for blob in net.parameters():
             blob.data = draw(blob.shape).to("cpu", torch.float32 if engine else torch.float64)
         x = draw(shape)
@@ -233,7 +244,7 @@ def random_net(seed):
         ]
         text += chain(top, " ".join(p for p in parts if r.random() < 0.4))
         Path("net.prototxt").write_text(text)
-        net = to_torch("net.prototxt")
+        net = loaded("net.prototxt")
         shapes[top], last = net.shapes[-1][1:], top
     text += linear(f"{last} -> score", 4) + layer("SoftmaxWithLoss", "score label -> loss")
     return text, r.choice(

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import Tensor, sqrt
 
-from caffe_compat import TRAIN, to_torch
+from caffe_compat import TRAIN
 from caffe_compat.engine.activations import activation_of
 from caffe_compat.engine.chain import Chain
 from caffe_compat.engine.cpu import chain as cpu_chain
@@ -15,7 +15,7 @@ from caffe_compat.engine.update import Constants, Update
 from caffe_compat.solver.rules import RULES, bias_correction
 
 from ..convert.test_training_script import script_follows_solver
-from ..nets import assert_close, data, inputs, layer, linear
+from ..nets import assert_close, data, inputs, layer, linear, loaded
 from .cases import LOSS
 from .test_fusion import ON_GPU, agree, make_solver  # noqa: F401
 
@@ -75,7 +75,7 @@ def test_the_history_of_dead_weights_does_not_stay_denormal(make_solver, kind): 
 )
 def test_an_activation_at_its_corners(kind, options, kernels):
     Path("net.prototxt").write_text(inputs(x=(1, 8)) + layer(kind, "x -> y", options))
-    plain = to_torch("net.prototxt", phase=TRAIN).sequence[-1]
+    plain = loaded("net.prototxt", phase=TRAIN).sequence[-1]
     run_chain = cpu_chain.run_chain
     if kernels:
         pytest.importorskip("triton")

@@ -17,19 +17,19 @@ def test_random_geometries(first):
         assert not list(geometry_faults(*geometry(seed))), geometry(seed)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options", "shape", "precision"),
-    [
-        ("Convolution", "num_output: 32 kernel_size: 3 stride: [1, 2]", (2, 1, 10, 4), "fp32"),
-        ("Convolution", "num_output: 32 kernel_size: [1, 50] stride: [2, 50]", (2, 8, 40, 50), "fp32"),
-        ("Convolution", "num_output: 8 kernel_size: [11, 4] stride: [1, 4] dilation: [3, 1]", (3, 1, 32, 5), "fp32"),
-        ("Convolution", "num_output: 24 kernel_size: 1 stride: 2", (2, 4, 28, 20), "fp32"),
-        ("Convolution", "num_output: 1 kernel_size: 3 dilation: 3", (2, 17, 8, 39), "bf16"),
-        ("Convolution", "num_output: 17 kernel_size: 3 stride: 2 pad: [0, 2]", (2, 16, 68, 1), "bf16"),
-        ("Convolution", "num_output: 65 kernel_size: 1", (2, 32, 5, 1), "bf16"),
-        ("Deconvolution", "num_output: 65 kernel_size: 3 stride: 3 pad: [0, 1]", (2, 3, 5, 1), "bf16"),
-    ],
-)  # fmt: skip
+HARD = [
+    ("Convolution", "num_output: 32 kernel_size: 3 stride: [1, 2]", (2, 1, 10, 4), "fp32"),
+    ("Convolution", "num_output: 32 kernel_size: [1, 50] stride: [2, 50]", (2, 8, 40, 50), "fp32"),
+    ("Convolution", "num_output: 8 kernel_size: [11, 4] stride: [1, 4] dilation: [3, 1]", (3, 1, 32, 5), "fp32"),
+    ("Convolution", "num_output: 24 kernel_size: 1 stride: 2", (2, 4, 28, 20), "fp32"),
+    ("Convolution", "num_output: 1 kernel_size: 3 dilation: 3", (2, 17, 8, 39), "bf16"),
+    ("Convolution", "num_output: 17 kernel_size: 3 stride: 2 pad: [0, 2]", (2, 16, 68, 1), "bf16"),
+    ("Convolution", "num_output: 65 kernel_size: 1", (2, 32, 5, 1), "bf16"),
+    ("Deconvolution", "num_output: 65 kernel_size: 3 stride: 3 pad: [0, 1]", (2, 3, 5, 1), "bf16"),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("kind", "options", "shape", "precision"), HARD)
 def test_geometries_that_onednn_gets_wrong(kind, options, shape, precision):
     assert not list(geometry_faults(kind, f"convolution_param {{ {options} }}", shape, precision))
 

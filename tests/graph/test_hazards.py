@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from caffe_compat import TRAIN, to_torch
+from caffe_compat import TRAIN
 from caffe_compat.lint.hazards import hazards
 
 from ..compare import net_matches_caffe
-from ..nets import chain, inputs, layer, linear
+from ..nets import chain, inputs, layer, linear, loaded
 
 START = (
     "force_backward: true\n"
@@ -24,7 +24,7 @@ def in_place(*kinds):
 
 def load(text):
     Path("net.prototxt").write_text(text)
-    return to_torch("net.prototxt", phase=TRAIN, seed=1)
+    return loaded("net.prototxt", phase=TRAIN, seed=1)
 
 
 # fmt: off

@@ -1,17 +1,25 @@
 """Users' own layers, and the manual's table of layers."""
 
+import importlib
+import json
+import random
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from caffe_compat import CaffeError, register_layer, to_torch
 from caffe_compat.layers.base import LAYER_TYPES
+from caffe_compat.layers.replay import can_replay
 from caffe_compat.proto.schema import CAFFE_LAYER_TYPES
 
+from ..compare import assert_same_log
+from ..engine.rehearsal import rehearse
 from ..nets import (
     AUGMENTED,
     REPOSITORY,
@@ -26,7 +34,9 @@ from ..nets import (
     write_solver,
 )
 
-MANUAL = (REPOSITORY / "docs/python.md").read_text() + (REPOSITORY / "docs/nets.md").read_text()
+MANUAL = (REPOSITORY / "docs/adding-a-layer.md").read_text() + (
+    REPOSITORY / "docs/nets.md"
+).read_text()
 
 
 def test_the_manuals_example_trains_from_the_command_line():
@@ -57,6 +67,98 @@ def test_the_manuals_example_trains_from_the_command_line():
     assert end["2 gate 0"].shape == (2, 4)
     assert (end["2 gate 0"] != midway["2 gate 0"]).any()
     assert "no such file or module" in refusal("train -solver solver.prototxt --layers missing.py")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it rehearses a GPU")
+def test_the_manuals_one_file_is_captured_counted_and_exported(monkeypatch, capsys):
+    code, text = re.search(r"(# my_layers.py.*?)```.*?```\w*\n(.*?)```", MANUAL, re.DOTALL).groups()
+    Path("gate_layer.py").write_text(code)
+    monkeypatch.syspath_prepend(Path.cwd())
+    gate = importlib.import_module("gate_layer")
+    body = conv("data -> conv1", 4) + text + linear("gated -> score", 4)
+    write_solver("", data(AUGMENTED) + body + layer("SoftmaxWithLoss", "score label -> loss"))
+    with monkeypatch.context() as patch:
+        card, command = rehearse(patch, kernels=False), "train -solver solver.prototxt"
+        assert_same_log(run(command), run(f"{command} --plain"), 1e-3)
+    assert card.replays == 8
+
+    Path("deploy.prototxt").write_text(inputs(data=(2, 3, 6, 6)) + body)
+    capsys.readouterr()
+    run("summary deploy.prototxt --json")
+    rows = {row["name"]: row for row in json.loads(capsys.readouterr().out)["layers"]}
+    assert rows["gate"]["multiply_adds"] == 2 * (4 * 2 + 2 * 4)
+
+    net, x = to_torch("deploy.prototxt", "run_iter_10.caffemodel"), torch.randn(3, 3, 6, 6)
+    assert type(net.layers["gate"]) is gate.ChannelGate
+    assert net.layers["gate"].bounds == gate.Bounds(low=0.25)
+    for name in "model.py", "model.onnx":
+        run(f"convert deploy.prototxt {name} -weights run_iter_10.caffemodel")
+    source = Path("model.py").read_text()
+    assert "bounds=Bounds(low=0.25)" in source and "caffe_compat" not in source
+    session = pytest.importorskip("onnxruntime").InferenceSession("model.onnx")
+    for other in (
+        runpy.run_path("model.py")["load"](),
+        lambda x: torch.tensor(session.run(None, {"data": x.numpy()})[0]),
+        torch.fx.symbolic_trace(net),
+        torch.compile(net, fullgraph=True, backend="eager"),
+    ):
+        torch.testing.assert_close(other(x), net(x), rtol=1e-4, atol=1e-4)
+    run("convert solver.prototxt script.py")
+
+
+class Acting(torch.nn.Module):
+    def __init__(self, act):
+        super().__init__()
+        self.act, self.calls, self.draws = act, [], random.Random(0)
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        return self.act(self, x)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return -dy * len(SEEN)
+
+
+SEEN, GAIN = [], 2
+
+
+@pytest.mark.parametrize(
+    ("act", "is_safe"),
+    [
+        (lambda m, x: x * GAIN + torch.rand_like(x) + m.total.add_(1), True),
+        (lambda m, x: torch.nn.functional.gelu(x).view(len(x), -1), True),
+        (lambda m, x: x * x.sum().item(), False),
+        (lambda m, x: x[x > 0], False),
+        (lambda m, x: x + torch.rand(3).to(x.device), False),
+        (lambda m, x: x * (random.random() < 0.999), False),
+        (lambda m, x: x * np.random.rand(), False),
+        (lambda m, x: x * m.draws.random(), False),
+        (lambda m, x: m.calls.append(1) or x, False),
+        (lambda m, x: SEEN.append(1) or x, False),
+        (lambda m, x: Reversed.apply(x), False),
+    ],
+)
+def test_only_a_layer_that_leaves_the_host_alone_is_captured(act, is_safe):
+    assert can_replay(Acting(act), [(2, 3)]) == is_safe
+
+
+def test_a_layer_whose_source_cannot_be_copied_is_named():
+    @register_layer("Inner")
+    class Inner(torch.nn.Tanh):
+        def __init__(self):
+            super().__init__()
+
+    Path("net.prototxt").write_text(inputs(x=(2,)) + layer("Inner", "x -> y"))
+    assert re.search(
+        "net.prototxt:2: .*not defined at the top", refusal("convert net.prototxt m.py")
+    )
 
 
 @register_layer("CountingShift")

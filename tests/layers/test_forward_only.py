@@ -1,5 +1,6 @@
 """Layers and options for which Caffe 1.0 has no backward pass, or no CPU version at all."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
 
 from ..compare import layer_net, net_matches_caffe
+from ..nets import loaded
 from .test_layers import IMAGE, LABELS, PIXEL_LABELS
 
 
@@ -17,9 +19,34 @@ def forward_matches_caffe(kind, options, *bottoms, **wiring):
     net_matches_caffe(text.replace("force_backward: true", ""), **given)
 
 
+class Both:
+    """Runs the Net that trains. The module of `to_torch` must give the same values, or error."""
+
+    def __init__(self, phase):
+        self.net, self.module = (
+            load("net.prototxt", phase=phase, seed=1) for load in (loaded, to_torch)
+        )
+        self.is_random = phase == TRAIN and "STOCHASTIC" in Path("net.prototxt").read_text()
+
+    def eval(self):
+        self.net.eval(), self.module.eval()
+        return self
+
+    def __call__(self, *bottoms):
+        try:
+            tops = self.net(*bottoms)
+        except CaffeError as fault:
+            with pytest.raises(CaffeError, match=re.escape(str(fault))):
+                self.module(*bottoms)
+            raise
+        if not self.is_random:
+            torch.testing.assert_close(self.module(*bottoms), tops, equal_nan=True)
+        return tops
+
+
 def module(kind, options, *bottoms, phase=TEST):
     Path("net.prototxt").write_text(layer_net(kind, options, *bottoms)[0])
-    return to_torch("net.prototxt", phase=phase, seed=1)
+    return Both(phase)
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from caffe_compat import TRAIN, to_torch
+from caffe_compat import TRAIN
 from caffe_compat.papers.experiments import experiment
 from caffe_compat.papers.windows import LABELS, logged_means
 from caffe_compat.proto.definitions import read_caffemodel, read_net
 
-from ..nets import SHARED, make_project, needs_corpus, run
+from ..nets import SHARED, loaded, make_project, needs_corpus, run
 
 pytestmark = needs_corpus
 
@@ -91,7 +91,7 @@ def test_the_slim_nets_compute_what_the_logs_nets_do(data):
     for param in ours, theirs:
         param.layer[0].data_param.batch_size = 2
         Path("net.prototxt").write_text(str(param))
-        net = to_torch("net.prototxt", phase=TRAIN, seed=1)
+        net = loaded("net.prototxt", phase=TRAIN, seed=1)
         found.append(
             (
                 net()["loss"],

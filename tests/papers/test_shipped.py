@@ -19,7 +19,7 @@ from caffe_compat.rng.stream import RandomStream
 
 from .. import judge
 from ..compare import assert_same_log
-from ..nets import REPOSITORY, SHARED, make_project, needs_corpus, run
+from ..nets import REPOSITORY, SHARED, loaded, make_project, needs_corpus, run
 
 SOLVERS = sorted(
     path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("solvers/**/*.prototxt")
@@ -156,7 +156,7 @@ def test_torchvisions_models_are_reproduced(name, head):
             assert abs(ours.std() / theirs.std() - 1) < 0.05
 
     from_torch(module, image).save(None, "imagenet.caffemodel")
-    net, seen = to_torch("net.prototxt", "imagenet.caffemodel"), {}
+    net, seen = loaded("net.prototxt", "imagenet.caffemodel"), {}
     for key in "enlarge", head.replace(".", "_"):
         net.layers[key].register_forward_hook(
             lambda _, bottoms, tops, key=key: seen.update({key: tops[0]})
@@ -185,7 +185,7 @@ def test_torchvisions_models_are_reproduced(name, head):
 def test_released_is_the_authors_own_net():
     theirs = SHARED / "corpus/Coderx7-SimpleNet/cifar10_94.75_train_test.prototxt"
     nets = [
-        to_torch(path, phase=TRAIN, seed=1705)
+        loaded(path, phase=TRAIN, seed=1705)
         for path in (theirs, "prototxt/simplenet/released.prototxt")
     ]
     for net in nets:

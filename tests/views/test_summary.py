@@ -7,8 +7,6 @@ import torch
 from rich.cells import cell_len
 from torch.utils.flop_counter import FlopCounterMode
 
-from caffe_compat import to_torch
-
 from ..nets import (
     SHARED,
     SMALL_NET,
@@ -18,6 +16,7 @@ from ..nets import (
     inputs,
     layer,
     linear,
+    loaded,
     needs_corpus,
     refusal,
     run,
@@ -93,7 +92,7 @@ RECURRENT = "recurrent_param { num_output: 3 }"
 )  # fmt: skip
 def test_counts_are_those_of_a_real_pass(summary, shapes, body):
     totals = summary(inputs(**shapes) + body)["totals"]
-    net = to_torch("net.prototxt")
+    net = loaded("net.prototxt")
     with FlopCounterMode(display=False) as counter:
         net(*map(torch.ones, shapes.values()))
     assert totals["multiply_adds"] * 2 == counter.get_total_flops()

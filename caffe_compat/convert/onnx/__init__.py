@@ -84,7 +84,7 @@ def _obstacle(layer: Layer) -> str | None:
     fills = isinstance(layer, DummyData) and not layer.replayable
     if fills or (layer.training and (picks or isinstance(layer, Dropout))):
         return "it draws random numbers"
-    if not layer.replayable and not isinstance(layer, Custom):
+    if not isinstance(layer, Custom) and not layer.replayable:
         return "it runs Python code or uses files"
     if isinstance(layer, Recurrent) and layer.steps == 1 and not layer.exposed:
         return "its one step needs the last run's state; set expose_hidden to pass that in and out"

@@ -29,7 +29,7 @@ def write_torch_source(net: Net, path: Path) -> Run:
         "`load()` gives it with its weights. It takes inputs prepared as they were for Caffe."
     )
     parts = [WEIGHTS, inference_class(net, submodules), LOAD]
-    path.write_text(assemble(about, parts), "utf-8")
+    path.write_text(assemble(about, parts, submodules.calls.uses), "utf-8")
     torch.save(submodules.state, path.with_suffix(".pt"))
     return forward_run(runpy.run_path(str(path))["load"](), net)
 

@@ -42,5 +42,5 @@ def pass_difference(module: nn.Module, phase: str, net: Net, path: Path) -> floa
 def _turn_off_chance(module: nn.Module) -> None:
     """Dropout and stochastic pooling act as in TEST from now on, as they do in a trial."""
     for each in module.children():
-        if not hasattr(each, "running_mean"):
+        if not (hasattr(each, "running_mean") or hasattr(each, "variance")):
             vars(each.eval())["train"] = lambda mode=True, each=each: each

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ...graph.exposed import fixed_axes
 from ...graph.net import Net
 from ...proto.schema import FillerParameter
-from .emitters import filling
+from .calls import filling
 from .statements import Statement, Writer, free_variables
 from .steps import Steps
 from .submodules import Submodules
@@ -23,7 +23,7 @@ def load(weights: str | Path = WEIGHTS) -> Net:
 
 def inference_class(net: Net, submodules: Submodules) -> str:
     steps = Steps(net, for_solver=False)
-    names, statements = Writer(submodules).write(steps)
+    names, statements = Writer(submodules, [steps]).write(steps)
     outputs = {blob: names[value] for blob, value in steps.outputs.items()}
     if len(outputs) == 1:
         kind, result = "Tensor", literal(*outputs.values())
@@ -54,8 +54,8 @@ class TrainingClass:
             raise layer.error(cause, "param")
         self.text = _class(nets["train"], self.submodules, methods, "self.reset_parameters()")
         held = [each for _, each in self.submodules.owners.values()]
-        self.has_batch_norm = not all(each.is_parameter for each in held)
-        self.has_constants = any(each.is_parameter and each.filler is None for each in held)
+        self.has_batch_norm = any(each.attribute == "running_mean" for each in held)
+        self.has_constants = any(each.filler is None for each in held)
 
     def multipliers(self) -> dict[str, tuple[float, float]]:
         """The lr_mult and decay_mult of each parameter, unless both are 1."""
@@ -70,7 +70,8 @@ class TrainingClass:
 
     def _passes(self) -> list[str]:
         """`forward` is the train net up to its losses. Each pass that begins so calls it."""
-        writer, trunk, wanted = Writer(self.submodules), list[Statement](), set[Code]()
+        writer = Writer(self.submodules, self.phases.values())
+        trunk, wanted = list[Statement](), set[Code]()
         passes: list[tuple[str, list[Code], bool, list[Statement]]] = []
         for phase, steps in self.phases.items():
             length = steps.put_scoring_last()
@@ -102,7 +103,8 @@ class TrainingClass:
             module, _, attribute = path.partition(".")
             is_norm = f"{module}.running_mean" in self.submodules.state
             as_made = FillerParameter(value=1) if attribute == "weight" else FillerParameter()
-            if held.filler is not None and not (is_norm and held.filler == as_made):
+            is_filled = held.is_parameter and held.filler is not None
+            if is_filled and not (is_norm and held.filler == as_made):
                 body.append(filling(held.filler, Code(f"self.{path}")))
         return function("reset_parameters(self) -> None", body, "Caffe's fillers.", depth=1)
 

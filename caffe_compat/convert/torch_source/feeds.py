@@ -8,7 +8,7 @@ from ...layers.base import Layer
 from ...layers.data import ImageSource
 from ...layers.sources import DummyData
 from ...proto.schema import enum_name
-from .emitters import filling
+from .calls import filling
 from .steps import Steps
 from .syntax import Code, call, function, literal
 

@@ -43,7 +43,7 @@ def script_text(solver: SolverDefinition, model: TrainingClass, with_weights: bo
         LOAD if with_weights else LOAD.replace(" = WEIGHTS", ""),
     ]
     main = f'if __name__ == "__main__":\n{INDENT}command_line(make_solver)'
-    return assemble(docstring(about), parts, main)
+    return assemble(docstring(about), parts, model.submodules.calls.uses, main)
 
 
 def _check_fields(solver: SolverDefinition) -> None:

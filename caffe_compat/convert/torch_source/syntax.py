@@ -5,7 +5,7 @@ import keyword
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import numpy as np
@@ -81,11 +81,6 @@ def call(function: str, *arguments: object, **named: object) -> Code:
 def unless(default: object, value: object) -> object:
     """The value, or None if it is the default and `call` can leave it out."""
     return None if (shortest(value) if isinstance(value, float) else value) == default else value
-
-
-def compact(sizes: Sequence[int]) -> int | tuple[int, ...]:
-    """One number, if it holds for every axis."""
-    return sizes[0] if len(set(sizes)) == 1 else tuple(sizes)
 
 
 def weighted_sum(terms: Iterable[tuple[float, str]]) -> Code:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...layers.base import widen
+from ...ops.tensors import widen
 from ..activations import RELU
 from ..chain import Chain
 

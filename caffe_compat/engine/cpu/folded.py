@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ...graph.affine import gain_and_shift
-from ...layers.base import row_major
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
+from ...ops.tensors import row_major
 from ..chain import Chain
 from ..edits import edits_of
 from . import onednn

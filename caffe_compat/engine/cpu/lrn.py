@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...layers.base import widen
 from ...layers.normalization import LRN
+from ...ops.tensors import widen
 from ...proto.schema import Message
 
 

@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...layers.loss import MAX_LOG_LOSS, SoftmaxWithLoss
+from ...layers.loss import SoftmaxWithLoss
+from ...ops.loss import MAX_LOG_LOSS
 
 _TILE = 2048
 _MAX_CLASSES = 16384  # a row must fit in a program's registers
@@ -45,7 +46,7 @@ def softmax_loss_kernel(
 def softmax_loss(layer: SoftmaxWithLoss, x: Tensor, labels: Tensor) -> Any:
     if not len(x) or x.numel() != len(x) * layer.classes:  # as with a label for each pixel
         return layer(x, labels)
-    layer.check_shapes(x.shape, labels.shape)
+    layer.check_bottoms(x.shape, labels.shape)
     scores = x.reshape(len(x), -1).contiguous()
     return _SoftmaxLoss.apply(scores, labels.detach().reshape(-1).contiguous(), layer)
 

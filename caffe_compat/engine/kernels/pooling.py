@@ -7,7 +7,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...layers.pooling import Pooling, Windows
+from ...layers.pooling import Pooling
+from ...ops.pooling import Windows
 
 _TILE = 2048
 _MAX_KERNEL = 5  # the loops are unrolled
@@ -90,7 +91,7 @@ def max_pool(layer: Pooling, x: Tensor) -> Tensor:
 
 def choose(x: Tensor, windows: list[Windows], gamma: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Each window's cell with the greatest x * gamma, and its place. Axes are N, H, W, C."""
-    y = x.new_empty(len(x), windows[0].count, windows[1].count, x.shape[3])
+    y = x.new_empty(len(x), windows[0].number, windows[1].number, x.shape[3])
     choice = torch.empty_like(y, dtype=torch.int8)
     _launch(pool_forward, y, [x, y, choice, gamma], *windows)
     return y, choice
@@ -116,7 +117,7 @@ def _launch(
     pixels, tile_channels = covered.numel() // channels, min(triton.next_power_of_2(channels), 128)
     tile_pixels = _TILE // tile_channels
     kernel[triton.cdiv(pixels, tile_pixels), triton.cdiv(channels, tile_channels)](
-        *tensors, pixels, channels, down.size, across.size, down.count, across.count,
+        *tensors, pixels, channels, down.size, across.size, down.number, across.number,
         down.kernel, down.stride, down.pad, across.kernel, across.stride, across.pad,
         tile_pixels, tile_channels,
     )  # fmt: skip

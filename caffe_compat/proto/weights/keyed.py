@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -27,6 +28,9 @@ MAX_BLOBS = 256  # of one layer
 # What the state dict of `to_torch` calls a layer's blobs, in Caffe's order.
 _ROLES = """mean variance factor weight bias static_weight hidden_weight output_weight
     output_bias""".split()  # noqa: SIM905
+_AVERAGES = "running_mean", "running_var", "num_batches_tracked"  # of torch's batch norms
+# `layers.SCALE.joined_to_NORM` is an empty tensor: the Scale's weights are under that batch norm.
+JOINED = "joined_to_"
 
 
 def is_storable(name: str) -> bool:
@@ -117,24 +121,58 @@ def to_flat(weights: Weights) -> tuple[Arrays, bytes]:
 
 
 def from_flat(arrays: Arrays, skeleton: bytes, path: StrPath) -> Weights:
-    """It takes `conv1/0`, `conv1.weight` and `layers.conv1.weight` too."""
+    """It takes `conv1/0`, `conv1.weight` and the state dict of `to_torch` too."""
+    parts = {key: re.split(r"[./](?=[^./]*\Z)|\Z", key)[:2] for key in arrays}
+    is_indexed = {key: re.fullmatch(r"[0-9]{1,9}", role) for key, (_, role) in parts.items()}
+    if not all(is_indexed.values()) and all(re.match(r"layers\.[^.]+\.", key) for key in arrays):
+        return _from_module(dict(arrays), path)
     indexed: Groups = defaultdict(dict)
     by_role: Groups = defaultdict(dict)
-    for key, array in arrays.items():
-        name, role = re.split(r"[./](?=[^./]*\Z)|\Z", key)[:2]
-        if re.fullmatch(r"[0-9]{1,9}", role):
-            indexed[name][int(role)] = array
-        elif re.fullmatch(r"blob[0-9]{1,3}", role):  # of a user's layer
-            by_role[name][int(role.removeprefix("blob"))] = array
-        elif role in _ROLES:
-            by_role[name][_ROLES.index(role)] = array
+    for key, (name, role) in parts.items():
+        if is_indexed[key]:
+            indexed[name][int(role)] = arrays[key]
+        elif (rank := _rank(role)) is not None:
+            by_role[name][rank] = arrays[key]
         else:
             raise CaffeError(
                 f'{path}: "{key}" is not a Caffe layer\'s blob, like "conv1.0" or "conv1.weight". '
                 "A PyTorch model's weights need the model: convert torchvision:NAME, or from_torch"
             )
-    prefix = "layers." if by_role and all(name.startswith("layers.") for name in by_role) else ""
     for name, roles in by_role.items():
-        indexed[name.removeprefix(prefix)] |= enumerate(roles[rank] for rank in sorted(roles))
-    weights = from_groups(indexed, skeleton, path)
-    return replace(weights, has_module_keys=bool(prefix) and len(by_role) == len(indexed))
+        indexed[name] |= enumerate(roles[rank] for rank in sorted(roles))
+    return from_groups(indexed, skeleton, path)
+
+
+def _rank(role: str) -> int | None:
+    """Where a blob of this name comes among its layer's."""
+    if re.fullmatch(r"blob[0-9]{1,3}", role):
+        return int(role.removeprefix("blob"))
+    return _ROLES.index(role) if role in _ROLES else None
+
+
+def unjoin(state: dict[str, Any], prefix: str) -> None:
+    """In a state dict of `to_torch`, move each joined Scale's weights to its own key."""
+    for key in list(state):
+        if found := re.fullmatch(rf"({re.escape(prefix)}[^.]+)\.{JOINED}([^.]+)", key):
+            del state[key]
+            for name in "weight", "bias":
+                if (held := f"{prefix}{found[2]}.{name}") in state:
+                    state[f"{found[1]}.{name}"] = state.pop(held)
+
+
+def _from_module(state: Arrays, path: StrPath) -> Weights:
+    layers: dict[str, Arrays] = {key.split(".")[1]: {} for key in state}
+    unjoin(state, "layers.")
+    for key, array in state.items():
+        _, layer, name = key.split(".", 2)
+        layers[layer][name] = array
+    for key, own in layers.items():
+        if own.keys() == set(_AVERAGES):
+            mean, variance, batches = map(own.__getitem__, _AVERAGES)
+            factor = np.array([batches.any() or variance.any()], np.float32)
+            layers[key] = {"mean": mean, "variance": variance, "factor": factor}
+    names = {key: sorted(own, key=lambda x: _rank(x) or 0) for key, own in layers.items() if own}
+    groups = {key: dict(enumerate(layers[key][name] for name in names[key])) for key in names}
+    is_in_order = all(_rank(name) is not None for own in names.values() for name in own)
+    weights = from_groups(groups, b"", path)
+    return replace(weights, has_module_keys=True, blob_names=names, is_in_order=is_in_order)

@@ -92,7 +92,25 @@ def _first_form(net: Record, path: StrPath) -> Weights:
     )
 
 
+def _second_form(module: Record, path: StrPath) -> Weights:
+    """The net's definition and each layer's blobs, as graph/module_state.py stores them."""
+    (definition,), state = module.args, module.state
+    if definition["version"] != 1:
+        raise CaffeError(f"{path}: a later release wrote it")
+    if changed := sorted(state["changed"]):
+        cause = f'its layer "{excerpt(changed[0])}" was replaced, changed or given hooks'
+        raise CaffeError(f"{path}: {cause}, so only torch.load can open it; then use from_torch")
+    net = parse(NetParameter(), definition["net"])
+    arrays = (
+        [x.detach().to(torch.float32, copy=True).numpy() for x in own] for own in state["blobs"]
+    )
+    layers = [(x, list(map(StoredBlob.of, own))) for x, own in zip(net.layer, arrays, strict=True)]
+    bare = NetParameter(name=net.name, force_backward=net.force_backward or None)
+    return Weights.of(bare, layers, path)
+
+
 # By the name under which a module was pickled.
 READERS: dict[str, Callable[[Record, StrPath], Weights]] = {
     "caffe_compat.graph.net.Net": _first_form,
+    "caffe_compat.graph.module.restored": _second_form,
 }

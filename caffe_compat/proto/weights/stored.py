@@ -1,8 +1,8 @@
 """Weights in memory, whichever file they came from."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError
@@ -30,6 +30,9 @@ class Weights:
     path: StrPath
     skeleton: bytes = b""  # a caffemodel of these layers, less its blobs' values
     has_module_keys: bool = False  # the names are keys of a `to_torch` state dict
+    # For those: the name of each blob of a layer, where only the net knows their order.
+    blob_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    is_in_order: bool = True
 
     @classmethod
     def of(

@@ -1,24 +1,28 @@
-"""Caffe's fillers that nn.init lacks. Each fills a tensor in place, and returns it."""
+"""Caffe's fillers that nn.init lacks. Each fills a tensor in place, and returns it.
+
+These draw torch's random numbers. layers/fillers.py draws Caffe's.
+"""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 
-def fan(blob: Tensor, variance_norm: str) -> float:
+def fan(shape: Sequence[int], variance_norm: str) -> float:
     """Unlike torch's, these hold for a blob of any shape."""
-    fan_in, fan_out = (blob.numel() / size for size in (*blob.shape, 1, 1)[:2])
+    fan_in, fan_out = (math.prod(shape) // size for size in (*shape, 1, 1)[:2])
     return {"FAN_IN": fan_in, "FAN_OUT": fan_out, "AVERAGE": (fan_in + fan_out) / 2}[variance_norm]
 
 
 def xavier_(blob: Tensor, variance_norm: str = "FAN_IN") -> Tensor:
-    bound = math.sqrt(3 / fan(blob, variance_norm))
+    bound = math.sqrt(3 / fan(blob.shape, variance_norm))
     return nn.init.uniform_(blob, -bound, bound)
 
 
 def msra_(blob: Tensor, variance_norm: str = "FAN_IN") -> Tensor:
-    return nn.init.normal_(blob, std=math.sqrt(2 / fan(blob, variance_norm)))
+    return nn.init.normal_(blob, std=math.sqrt(2 / fan(blob.shape, variance_norm)))
 
 
 @torch.no_grad()
@@ -36,7 +40,11 @@ def positive_unitball_(blob: Tensor) -> Tensor:
 
 @torch.no_grad()
 def bilinear_(blob: Tensor) -> Tensor:
-    """Kernels that make a transposed convolution interpolate."""
+    """Kernels that make a transposed convolution interpolate.
+
+    The centre is Caffe 1.0's, which its master branch moved for kernels of 2, 3, 6, 7, ...
+    """
     factor = (blob.shape[3] + 1) // 2
-    ramp = 1 - (torch.arange(blob.shape[3]) - factor + (1 + factor % 2) / 2).abs() / factor
+    centre = (2 * factor - 1 - factor % 2) / (2 * factor)
+    ramp = 1 - (torch.arange(blob.shape[3]) / factor - centre).abs().double()
     return blob.copy_(ramp.outer(ramp))
