@@ -18,6 +18,7 @@ from .lint.hazards import hazards
 from .lint.net_warnings import ignored_options
 from .lint.statistics import zero_factors
 from .proto.definitions import read_net
+from .proto.forks import choosing
 from .proto.schema import TEST, TRAIN, NetState
 from .proto.weights.files import read_weights
 from .proto.weights.stored import Weights
@@ -34,7 +35,8 @@ def load_net(
     keeps_tops: bool = False,
 ) -> Net:
     """`keeps_tops` says that every blob will be kept after a pass, as pycaffe keeps them."""
-    definition = read_net(prototxt)
+    with choosing(None, weights):
+        definition = read_net(prototxt)
     state = merged_state(definition.param.state, NetState(phase=phase, level=level, stage=stages))
     net = Net(definition, state, stream or RandomStream())
     require_memory([net], keeps_tops=keeps_tops)
@@ -53,15 +55,18 @@ def to_torch(
     level: int = 0,
     stages: Sequence[str] = (),
     seed: int | None = None,
+    fork: str | Sequence[str] | None = None,
 ) -> CaffeNet:
     """A Caffe net as an ordinary nn.Module, on the CPU.
 
     Fillers and dropout draw from `seed` as after pycaffe's set_random_seed. Without one,
-    torch.manual_seed governs them.
+    torch.manual_seed governs them. `fork` says whose layers are meant, where forks differ.
     """
     stream = RandomStream(int(torch.randint(2**32, ())) if seed is None else seed)
     stream.chosen = seed is not None
-    return CaffeNet(load_net(prototxt, [weights] if weights else [], phase, level, stages, stream))
+    with choosing(fork):
+        net = load_net(prototxt, [weights] if weights else [], phase, level, stages, stream)
+    return CaffeNet(net)
 
 
 def initialize_from(net: Net, sources: Sequence[StrPath | Weights]) -> None:

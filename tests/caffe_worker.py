@@ -12,10 +12,22 @@ import numpy as np
 from caffe.proto import caffe_pb2
 
 
+def _seed(folder, seed):
+    if hasattr(caffe, "set_random_seed"):
+        return caffe.set_random_seed(seed)
+    # In older forks, only a solver sets the seed.
+    with open(folder + "/seed.prototxt", "w") as file:  # noqa: PTH123
+        file.write("random_seed: %d net_param {}" % seed)  # noqa: UP031
+    return caffe.SGDSolver(folder + "/seed.prototxt")
+
+
 def passes(folder, phase, level, stages, seed, weights):
     """Blobs as filled; then outputs, gradients and blobs after a pass each way."""
-    caffe.set_random_seed(seed)
-    net = caffe.Net(folder + "/net.prototxt", phase, level=level, stages=stages, weights=weights)
+    _seed(folder, seed)
+    state = {"level": level, "stages": stages} if level or stages else {}  # old forks take none
+    net = caffe.Net(folder + "/net.prototxt", phase, **state)
+    if weights:
+        net.copy_from(weights)
     blobs = [blob for layer in net.layers for blob in layer.blobs]
     answer = {f"filled {i}": blob.data.copy() for i, blob in enumerate(blobs)}
     answer["layers"] = np.array(list(net._layer_names))

@@ -1,4 +1,8 @@
-"""One line compares a net, a layer or a solver with real Caffe."""
+"""One line compares a net, a layer or a solver with real Caffe.
+
+With `fork`, that fork is the judge, and we read the net as with --fork. If the judge is installed
+under another name, give both: fork=("rcf", "hed") asks hed about rcf's layers.
+"""
 
 import re
 import zlib
@@ -9,6 +13,7 @@ import pytest
 import torch
 
 from caffe_compat import TRAIN, CaffeError, to_torch
+from caffe_compat.proto.forks import choosing
 
 from . import judge
 from .nets import SMALL_NET, assert_close, inputs, layer, loaded, run, stored, write_solver
@@ -20,7 +25,18 @@ def seeded(name, shape):
     return np.random.RandomState(zlib.crc32(name.encode())).randn(*shape) * np.ones((), np.float32)
 
 
-def net_matches_caffe(text, phase=TRAIN, level=0, stages=(), weights=None, **given):
+def _names(fork):
+    """The fork as we name it, and as its judge is installed."""
+    return fork if isinstance(fork, tuple) else (fork, fork)
+
+
+def net_matches_caffe(text, phase=TRAIN, level=0, stages=(), weights=None, fork=None, **given):
+    meant, asked = _names(fork)
+    with choosing(meant):
+        _net_matches(text, phase, level, stages, weights, asked, given)
+
+
+def _net_matches(text, phase, level, stages, weights, fork, given):
     """Equal layers and fills; outputs, gradients and updated blobs within 1e-5.
 
     That holds for the Net that trains, and for the module that `to_torch` gives.
@@ -35,7 +51,7 @@ def net_matches_caffe(text, phase=TRAIN, level=0, stages=(), weights=None, **giv
             arrays[f"diff {name}"] = seeded(name, net.shapes[value])
     arrays = {name: np.asarray(array, np.float32) for name, array in arrays.items()}
     options = {"phase": phase, "level": level, "stages": list(stages), "weights": weights}
-    theirs = judge.ask("passes", text, arrays, seed=SEED, **options)
+    theirs = judge.ask("passes", text, arrays, fork, seed=SEED, **options)
     assert "refusal" not in theirs, theirs
 
     assert [each.name for each in net.sequence] == theirs["layers"].tolist()
@@ -122,19 +138,19 @@ def layer_net(kind, options, *bottoms, tops="y", in_place=False):
     return "force_backward: true\n" + text + layer(kind, wiring, options), given
 
 
-def layer_matches_caffe(kind, options, *bottoms, phase=TRAIN, **wiring):
+def layer_matches_caffe(kind, options, *bottoms, phase=TRAIN, fork=None, **wiring):
     text, given = layer_net(kind, options, *bottoms, **wiring)
-    net_matches_caffe(text, phase, **given)
+    net_matches_caffe(text, phase, fork=fork, **given)
 
 
-def both_refuse(text, cause):
+def both_refuse(text, cause, fork=None):
     """Caffe aborts on this net, and we name the cause and a line."""
     assert "refusal" in judge.ask(
-        "passes", text, phase=TRAIN, level=0, stages=[], seed=1, weights=None
+        "passes", text, None, _names(fork)[1], phase=TRAIN, level=0, stages=[], seed=1, weights=None
     )
     Path("net.prototxt").write_text(text)
     with pytest.raises(CaffeError, match=rf"net\.prototxt:\d+: .*{cause}"):
-        to_torch("net.prototxt", phase=TRAIN)
+        to_torch("net.prototxt", phase=TRAIN, fork=_names(fork)[0])
 
 
 _CAFFES_LINES = re.compile(
@@ -159,11 +175,17 @@ def assert_same_log(ours, theirs, tolerance=1e-4):
         np.testing.assert_allclose(*numbers, rtol=tolerance, err_msg=other)
 
 
-def solver_matches_caffe(settings="", net=SMALL_NET, flags="", end=10, reads=(), tolerance=1e-4):
+def solver_matches_caffe(
+    settings="", net=SMALL_NET, flags="", end=10, reads=(), tolerance=1e-4, fork=None
+):
     """Train in both programs, and compare the logs and the snapshots of iteration `end`."""
     command, stem = f"train -solver {write_solver(settings, net)} {flags}", f"run_iter_{end}"
-    our_log, ours = run(command), stored(stem)
+    meant, asked = _names(fork)
+    with choosing(meant):
+        our_log, ours = run(command), stored(stem)
     files = [f"{stem}.caffemodel", f"{stem}.solverstate"]
-    their_log = judge.tool(f"caffe {command}", ["solver.prototxt", "net.prototxt", *reads], files)
+    their_log = judge.tool(
+        f"caffe {command}", ["solver.prototxt", "net.prototxt", *reads], files, asked
+    )
     assert_same_log(our_log, their_log)
     assert_close(ours, stored(stem), tolerance)

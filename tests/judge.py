@@ -2,6 +2,8 @@
 
 An answer is a dict of arrays, filed under a hash of its question in answers/<test module>.npz.
 tools/record-answers writes those files anew.
+
+With `fork`, that fork is asked instead: live if CAFFE_FORKS names a folder with an install of it.
 """
 
 import hashlib
@@ -18,6 +20,7 @@ import numpy as np
 import pytest
 
 ROOT = os.environ.get("CAFFE_ROOT")
+FORKS = os.environ.get("CAFFE_FORKS")
 RECORDING = bool(os.environ.get("CAFFE_RECORD"))
 ANSWERS = Path(__file__).parent / "answers"
 
@@ -26,16 +29,16 @@ needs_live_caffe = pytest.mark.skipif(not ROOT, reason="needs real Caffe; set CA
 _heard = defaultdict(dict)
 
 
-def ask(job, net="", given=None, **options):
+def ask(job, net="", given=None, fork=None, **options):
     """Run a job of caffe_worker.py. If Caffe refuses, the answer has only "refusal"."""
     given = given or {}
     question = [job, net, options, {k: v.tolist() for k, v in given.items()}]
-    return _answer(question, lambda: ask_live(job, net, given, **options))
+    return _answer(question, lambda: ask_live(job, net, given, fork, **options), fork)
 
 
-def ask_live(job, net="", given=None, **options):
+def ask_live(job, net="", given=None, fork=None, **options):
     with tempfile.TemporaryDirectory() as name:
-        folder, worker = Path(name), _worker()
+        folder, worker = Path(name), _worker(_root(fork))
         (folder / "net.prototxt").write_text(net)
         np.savez(folder / "given.npz", **given or {})
         request = {"job": job, "folder": name, "cwd": str(Path.cwd()), **options}
@@ -45,7 +48,7 @@ def ask_live(job, net="", given=None, **options):
         return dict(np.load(folder / "answer.npz"))
 
 
-def tool(command, reads=(), writes=()):
+def tool(command, reads=(), writes=(), fork=None):
     """Run one of Caffe's programs here. Returns its log's messages, and leaves `writes` on disk.
 
     `reads` are the text files on which the answer depends.
@@ -53,27 +56,28 @@ def tool(command, reads=(), writes=()):
     program, *arguments = command.split()
 
     def live():
-        run = subprocess.run([f"{ROOT}/bin/{program}", *arguments], capture_output=True, text=True)
+        words = [f"{_root(fork)}/bin/{program}", *arguments]
+        run = subprocess.run(words, capture_output=True, text=True)
         assert run.returncode == 0, run.stderr[-2000:]
         set_up = run.stderr.rpartition("Network initialization done.")[2]
         files = {name: np.frombuffer(Path(name).read_bytes(), np.uint8) for name in writes}
         return {"log": np.array("\n".join(_messages(set_up, "I")).encode()), **files}
 
-    answer = _answer([command, [Path(name).read_text() for name in reads], writes], live)
+    answer = _answer([command, [Path(name).read_text() for name in reads], writes], live, fork)
     for name in writes:
         Path(name).write_bytes(answer[name].tobytes())
     return answer["log"].item().decode().splitlines()
 
 
-def printed(script):
+def printed(script, fork=None):
     """What a script prints under real pycaffe."""
 
     def live():
-        run = subprocess.run([f"{ROOT}/bin/python", script], capture_output=True, text=True)
+        run = subprocess.run([f"{_root(fork)}/bin/python", script], capture_output=True, text=True)
         assert run.returncode == 0, run.stderr[-2000:]
         return {"out": np.array(run.stdout.encode())}
 
-    return _answer([Path(script).read_text()], live)["out"].item().decode()
+    return _answer([Path(script).read_text()], live, fork)["out"].item().decode()
 
 
 def opencv(net, given, weights=""):
@@ -88,14 +92,23 @@ def _messages(log, level):
     return [line.partition("] ")[2] for line in log.splitlines() if line.startswith(level)]
 
 
-def _answer(question, live):
+def _root(fork):
+    if not fork:
+        return ROOT
+    return f"{FORKS}/{fork}" if FORKS and Path(FORKS, fork, "bin/python").exists() else None
+
+
+def _answer(question, live, fork=None):
+    question = [fork, *question] if fork else question
     module = Path(os.environ["PYTEST_CURRENT_TEST"].partition("::")[0]).stem.removeprefix("test_")
     key = hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()[:12]
-    if RECORDING:
+    if RECORDING and _root(fork):
         _heard[module][key] = live()
         return _heard[module][key]
     assert key in _recorded(module), "this question is new: run tools/record-answers"
-    return live() if ROOT else _recorded(module)[key]
+    if RECORDING:  # this judge is not installed, so its answers stay
+        _heard[module][key] = _recorded(module)[key]
+    return live() if _root(fork) else _recorded(module)[key]
 
 
 @cache
@@ -115,8 +128,8 @@ def save_recordings():
 
 
 @cache
-def _worker():
-    command = [f"{ROOT}/bin/python", str(Path(__file__).with_name("caffe_worker.py"))]
+def _worker(root):
+    command = [f"{root}/bin/python", str(Path(__file__).with_name("caffe_worker.py"))]
     # One thread, because the worker forks.
     env = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LD_PRELOAD": ""}
     return subprocess.Popen(

@@ -16,7 +16,7 @@ from importlib import import_module
 
 from ..errors import CaffeError, is_out_of_memory
 from ..glog import log_also_to, log_to_stderr, new_log_file
-from .flags import add_log_flags, import_layers
+from .flags import add_log_flags, chosen_forks, import_layers
 
 COMMANDS = (
     "train",
@@ -76,6 +76,7 @@ def _run(words: list[str]) -> int:
         with (
             log_also_to(new_log_file(args.log_dir)) if args.log_dir else nullcontext(),
             _unwinding_on_sigterm(args.command),
+            chosen_forks(args),
         ):
             import_layers(getattr(args, "layers", []))
             args.run(args)

@@ -3,6 +3,7 @@
 import os
 import sys
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import AbstractContextManager
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ..errors import CaffeError
 from ..glog import log
 from ..proto.definitions import SolverDefinition, comma_separated, read_solver
+from ..proto.forks import choosing
 from .allocator import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -57,6 +59,13 @@ def add_backend_flag(parser: ArgumentParser) -> None:
 def add_layers_flag(parser: ArgumentParser) -> None:
     help = "a Python file or module that registers layers of your own; may be repeated"
     parser.add_argument("--layers", action="append", default=[], metavar="FILE", help=help)
+    help = "the fork of Caffe whose layers are meant, where forks differ; may be repeated"
+    parser.add_argument("--fork", action="append", metavar="NAME", help=help)
+
+
+def chosen_forks(args: Namespace) -> AbstractContextManager[None]:
+    weights = getattr(args, "weights", None) or []
+    return choosing(getattr(args, "fork", None), [weights] if isinstance(weights, str) else weights)
 
 
 def import_layers(sources: list[str]) -> None:

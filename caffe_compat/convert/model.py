@@ -40,6 +40,7 @@ class Model:
             layer.ClearField("include")
             layer.ClearField("exclude")
         definition.layers = list(map(LayerDefinition, param.layer, (x.origin for x in layers)))
+        definition.choice, definition.whole = self.definition.choice, self.definition.whole
         return Model(definition, self.weights)
 
     def outlines(self, phase: int = TEST, given: InputShapes | None = None) -> Iterator[Outline]:

@@ -81,6 +81,7 @@ class TrainStep:
         # With nothing to sum, clip or rescale, each blob is updated as soon as backward has its
         # gradient.
         early = iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks
+        early = early and not update.before
         fused = fused_update(update, runner, arena, self._rate, early)
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
         if fused and early:
@@ -151,4 +152,6 @@ class TrainStep:
                 self.loss_scale.adapt(finite)
         if self.iter_size > 1:
             factor = factor / self.iter_size
+        if self.update.before:
+            self.update.before(self.arena, self._rate, factor)
         self._apply(None if factor is self._one else factor, finite)

@@ -16,6 +16,7 @@ from ..proto.origin import Origin
 from ..proto.schema import LayerParameter, Message
 from .definition_faults import is_loss, layer_faults, name_faults
 from .graph import Graph, Node
+from .meanings import Interpreter
 from .state import is_included, rule_faults
 
 MAX_LAYERS = 50_000
@@ -28,8 +29,9 @@ def wire(definition: NetDefinition, state: Message) -> Graph:
     if len(definition.layers) > MAX_LAYERS:
         cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
         raise definition.layers[MAX_LAYERS].error(cause)
+    interpreter = Interpreter(definition)
     included = [
-        LayerDefinition(copy.deepcopy(layer.param), layer.origin)
+        interpreter.settle(LayerDefinition(copy.deepcopy(layer.param), layer.origin))
         for layer in definition.layers
         if is_included(layer, state)
     ]
@@ -37,6 +39,7 @@ def wire(definition: NetDefinition, state: Message) -> Graph:
         raise definition.origin.error("the net has no layers for this phase, level and stage")
     left_out = [layer for layer in definition.layers if not is_included(layer, state)]
     found = chain(
+        interpreter.faults,
         rule_faults(definition.layers),
         name_faults(included, left_out, state),
         *map(layer_faults, included),

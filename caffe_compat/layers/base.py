@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..proto.binary import Shape, blob_fits, blob_shape, blob_to_array, describe
-from ..proto.definitions import LayerDefinition
+from ..proto.definitions import LayerDefinition, NetDefinition
+from ..proto.forks import BVLC, fork_defining
 from ..proto.schema import TRAIN, FillerParameter, Message
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
@@ -69,6 +70,12 @@ class Layer(nn.Module):
     replayable = True
     # A base class whose maths this one leaves unchanged. It does not hold for subclasses.
     computes_as: ClassVar[type["Layer"]]
+    # For a fork's layer: the fields of forks that it reads, as "block" or "block.field".
+    honours: ClassVar[tuple[str, ...]] = ()
+    # A sentence on how it differs from other layers of its name, for a user who must choose.
+    difference: ClassVar[str] = ""
+    # False if its fork cannot run it on a CPU, so that it is tested against a written definition.
+    has_judge: ClassVar[bool] = True
 
     def __init__(self, definition: LayerDefinition, context: Context) -> None:
         super().__init__()
@@ -85,6 +92,21 @@ class Layer(nn.Module):
     def kind(self) -> type["Layer"]:
         """The class whose maths this layer has. A subclass may have changed its base's."""
         return vars(type(self)).get("computes_as", type(self))
+
+    @classmethod
+    def fits(cls, layer: LayerDefinition) -> bool:
+        """False if a layer written like this is another of the same name."""
+        return True
+
+    @classmethod
+    def fits_weights(cls, shapes: Sequence[Shape]) -> bool:
+        """False if stored blobs of these shapes are those of another layer of the same name."""
+        return True
+
+    @classmethod
+    def contests(cls, layer: LayerDefinition, net: NetDefinition) -> bool:
+        """True if a layer that is valid in BVLC Caffe may well be this one: the user must say."""
+        return False
 
     def setup(self, *shapes: Shape) -> None:
         """Read the options and declare the blobs."""
@@ -277,14 +299,19 @@ LAYER_TYPES: dict[str, type[Layer]] = {}
 
 _L = TypeVar("_L", bound=type[Layer])
 
+# For each type, its class in each fork that has it. LAYER_TYPES has BVLC's, or else any one.
+MEANINGS: dict[str, dict[str, type[Layer]]] = {}
+
 
 def register_layer(name: str) -> Callable[[_L], _L]:
-    """Class decorator: make a layer available as `type: "name"`."""
+    """Class decorator: make a layer available as `type: "name"`, in the fork that defines it."""
 
     def register(layer: _L) -> _L:
-        if name in LAYER_TYPES:
+        fork, meanings = fork_defining(layer), MEANINGS.setdefault(name, {})
+        if fork in meanings and name in LAYER_TYPES:
             raise ValueError(f'layer type "{name}" is already registered')
-        LAYER_TYPES[name] = layer
+        meanings[fork] = layer
+        LAYER_TYPES[name] = meanings.get(BVLC, layer)
         return layer
 
     return register
@@ -297,4 +324,4 @@ def layer_type(definition: LayerDefinition) -> type[Layer]:
     if name not in LAYER_TYPES:
         hint = type_hint(name, LAYER_TYPES)
         raise definition.error(f'there is no type "{name}" in BVLC Caffe{hint}', "type")
-    return LAYER_TYPES[name]
+    return MEANINGS.get(name, {}).get(definition.fork) or LAYER_TYPES[name]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..proto.forks import fork_of
+from ..proto.homes import fork_of
 from ..proto.origin import suggestion
 
 # How other libraries' names for these begin.

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
+from .forks import choice
 from .origin import Origin, Source
 from .schema import Message, NetParameter, SolverParameter
 from .text.files import override, read_net_or_solver, read_text, use_forward_slashes
@@ -16,6 +17,7 @@ from .upgrade import upgrade_net, upgrade_solver
 class LayerDefinition:
     param: Message
     origin: Origin
+    fork: str = ""  # whose meaning its type has, once the net is wired
 
     def describe(self, cause: str, *field: str | tuple[str, int]) -> Diagnostic:
         """`file:line: layer "name": cause`, at the line of the layer or of one of its fields."""
@@ -34,6 +36,9 @@ class NetDefinition:
         self.param = param
         self.origin = origin
         self.layers = list(map(LayerDefinition, param.layer, origins))
+        # What tells forks apart: the user's word, and all the layers of the file. A net that is
+        # cut from this one takes both over.
+        self.choice, self.whole = choice.get(), self.layers
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from google.protobuf import descriptor_pb2
 
-from .schema import FILE, LayerParameter, class_of
+from .schema import ADDED, FILE, LayerParameter, class_of
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _TYPES = {bool: "TYPE_BOOL", int: "TYPE_INT64", float: "TYPE_DOUBLE", str: "TYPE_STRING"}
@@ -71,7 +71,8 @@ def arguments_from(options: Any, arguments: Arguments, path: str) -> dict[str, A
 
 def add_layer_options(field: str, arguments: Arguments) -> Any:
     """Let a layer have `field { ... }` with these members. Returns the extension's descriptor."""
-    if field in fields_of(LayerParameter.DESCRIPTOR):
+    known = fields_of(LayerParameter.DESCRIPTOR).get(field)
+    if known and known.full_name not in ADDED.owners:  # a user's block hides a fork's
         raise ValueError(f"{field} already exists; choose another name for the layer")
     file = descriptor_pb2.FileDescriptorProto(name=field, package="custom", dependency=[FILE.name])
     message = file.message_type.add(name=field.title().replace("_", ""))

@@ -1,4 +1,4 @@
-"""The message classes of caffe.proto.
+"""The message classes of caffe.proto, with the fields of its forks.
 
 They live in a private pool, so another package's `caffe_pb2` can share the process, and come from
 a descriptor set, which unlike generated code loads on every protobuf release.
@@ -6,10 +6,12 @@ a descriptor set, which unlike generated code loads on every protobuf release.
 
 import copyreg
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, TypeAlias
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import descriptor_pool, message_factory
+
+from .merge import compiled, merge_forks
 
 # Classes made at run time have no static type.
 Message: TypeAlias = Any
@@ -26,9 +28,10 @@ CAFFE_LAYER_TYPES = """
     Split SPP Swish TanH Threshold Tile WindowData
 """.split()  # noqa: SIM905
 
-_compiled = files(__package__).joinpath("caffe.desc").read_bytes()
+_schema = compiled(Path(__file__).with_name("caffe.desc"))
+ADDED = merge_forks(_schema)
 _pool = descriptor_pool.DescriptorPool()
-_pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_compiled).file[0])
+_pool.Add(_schema)
 FILE = _pool.FindFileByName("caffe.proto")
 
 

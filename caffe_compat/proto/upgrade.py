@@ -1,7 +1,7 @@
 """Old ways of writing a net or a solver, brought up to date as Caffe does on reading a file."""
 
 from .origin import Origin
-from .schema import CAFFE_LAYER_TYPES, LayerParameter, Message, enum_name
+from .schema import ADDED, CAFFE_LAYER_TYPES, LayerParameter, Message, enum_name
 from .upgrade_v0 import TRANSFORM_FIELDS, upgrade_v0
 
 _V1_TYPES = {name.replace("With", "").upper(): name for name in CAFFE_LAYER_TYPES}
@@ -47,7 +47,8 @@ def upgrade_solver(solver: Message, origin: Origin) -> None:
 def _from_v1(old: Message) -> Message:
     moved = {"type", *_V1_PARAM_SPECS}
     layer = LayerParameter(**{f.name: v for f, v in old.ListFields() if f.name not in moved})
-    layer.type = _V1_TYPES.get(enum_name(old, "type").replace("_", ""), "")
+    name = enum_name(old, "type")
+    layer.type = ADDED.old_types.get(name) or _V1_TYPES.get(name.replace("_", ""), "")
     for old_field, field in _V1_PARAM_SPECS.items():
         for i, value in enumerate(getattr(old, old_field)):
             setattr(layer.param[i] if i < len(layer.param) else layer.param.add(), field, value)

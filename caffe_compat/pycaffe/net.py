@@ -16,6 +16,7 @@ from ..layers.base import Layer
 from ..layers.data import MemoryData
 from ..layers.python import Python
 from ..load import load_net, load_weights
+from ..proto.forks import choosing
 from ..proto.weights.files import read_weights
 from . import session
 from .blobs import Param
@@ -47,13 +48,17 @@ class Net:
         level: int = 0,
         stages: Sequence[str] | None = None,
         weights: StrPath | None = None,
+        *,
+        fork: str | Sequence[str] | None = None,
     ) -> None:
         if not isinstance(phase, int):
             weights, phase, level = phase, level, 0
         session.ensure_log()
         files = [weights] if weights else []
         state = phase, level, stages or ()
-        self._show(Passes(load_net(network_file, files, *state, session.stream, keeps_tops=True)))
+        with choosing(fork):
+            net = load_net(network_file, files, *state, session.stream, keeps_tops=True)
+        self._show(Passes(net))
 
     @classmethod
     def _over(cls, passes: Passes) -> "Net":

@@ -1,12 +1,13 @@
 """pycaffe's solvers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
 from ..files import StrPath
 from ..graph.net import Net as Graph
 from ..proto.definitions import read_solver
+from ..proto.forks import choosing
 from ..solver import solver as core
 from . import session
 from .mirror import Mirror
@@ -19,7 +20,7 @@ class Solver:
 
     forced_type: ClassVar[str | None] = None
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, *, fork: str | Sequence[str] | None = None) -> None:
         session.ensure_log()
         definition = read_solver(path, [f"type={self.forced_type}"] if self.forced_type else [])
         engine, self._passes = session.engine(training=True), list[Passes]()
@@ -27,7 +28,8 @@ class Solver:
         def watch(net: Graph) -> None:
             self._passes.append(Passes(net, engine))
 
-        self._core = core.Solver(definition, engine, stream=session.stream, watch=watch)
+        with choosing(fork, definition.weights()):
+            self._core = core.Solver(definition, engine, stream=session.stream, watch=watch)
         self._core.finetune(definition.weights())
         self.param = definition.param
         self.net, *self.test_nets = map(Net._over, self._passes)
@@ -73,8 +75,8 @@ class Solver:
                     passes.adopt()
 
 
-def get_solver(path: StrPath) -> Solver:
-    return Solver(path)
+def get_solver(path: StrPath, *, fork: str | Sequence[str] | None = None) -> Solver:
+    return Solver(path, fork=fork)
 
 
 class SGDSolver(Solver):

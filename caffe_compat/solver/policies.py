@@ -7,6 +7,7 @@ import numpy as np
 from ..glog import log
 from ..proto.definitions import SolverDefinition
 from ..proto.origin import suggestion
+from .extensions import extensions_of, fork_policies
 
 # For each, what `policy_rate` reads besides base_lr.
 POLICIES = {
@@ -41,9 +42,10 @@ class Schedule:
     def __init__(self, solver: SolverDefinition) -> None:
         self.param = param = solver.param
         self.current_step = 0  # the drops so far; as in Caffe, a snapshot's count is trusted
-        policy = param.lr_policy
-        if policy not in POLICIES:
-            hint = suggestion(policy, POLICIES) or f"; the policies are {', '.join(POLICIES)}"
+        self.extensions = extensions_of(solver)
+        policy, known = param.lr_policy, [*POLICIES, *fork_policies()]
+        if policy not in known:
+            hint = suggestion(policy, known) or f"; the policies are {', '.join(POLICIES)}"
             cause = f'there is no lr_policy "{policy}"' if policy else "lr_policy is missing"
             raise solver.error(cause + hint, "lr_policy")
         if policy == "step" and param.stepsize <= 0:
@@ -61,11 +63,14 @@ class Schedule:
         return self.rate(iteration)
 
     def rate(self, iteration: int) -> float:
-        return policy_rate(self.param.lr_policy, iteration, **self.settings(self.current_step))
+        rate = policy_rate(self.param.lr_policy, iteration, **self.settings(self.current_step))
+        for extension in self.extensions:
+            rate = extension.rate(rate, iteration, self)
+        return rate
 
     def settings(self, drops: Any) -> dict[str, Any]:
         """What its policy reads, after so many drops of the rate."""
-        names = "base_lr", *POLICIES[self.param.lr_policy]
+        names = "base_lr", *POLICIES.get(self.param.lr_policy, ())
         return {name: drops if name == "drops" else getattr(self.param, name) for name in names}
 
     def report_drop(self, iteration: int, previous_step: int) -> None:

@@ -3,12 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import torch
 
 from ..engine.runner import Pass
 from ..glog import routine_log
 from ..graph.net import Net
+from ..layers.accuracy import Accuracy
 
 
 def output_lines(net: Net, result: Pass, weighted: bool = True) -> Iterator[str]:
@@ -45,6 +47,32 @@ def report_clipping(norms: list[float], limit: float) -> None:
             )
 
 
+class Score(NamedTuple):
+    """The one figure that sums up a test."""
+
+    value: float
+    is_accuracy: bool  # otherwise the loss
+
+    @property
+    def merit(self) -> float:
+        return self.value if self.is_accuracy else -self.value
+
+
+class Summary(Protocol):
+    """Sums up the passes of one test."""
+
+    def add(self, result: Pass) -> None:
+        """The next pass may overwrite this one's tensors."""
+
+    def mean(self) -> Pass:
+        """The mean loss, and the figures that stand for the whole test."""
+
+    def lines(self, mean: Pass) -> Iterator[str]:
+        """Each is logged after `Test net output #k:`."""
+
+    def score(self, mean: Pass) -> Score | None: ...
+
+
 class MeanScore:
     """Summed on the device, so that a test waits for it only once."""
 
@@ -67,3 +95,18 @@ class MeanScore:
         self._net.check()
         loss, *outputs = [t / self._count for t in self._totals] or [torch.tensor(torch.nan)]
         return Pass(loss, dict(zip(self._net.outputs, outputs, strict=False)))
+
+    def lines(self, mean: Pass) -> Iterator[str]:
+        return output_lines(self._net, mean)
+
+    def score(self, mean: Pass) -> Score | None:
+        """The last accuracy of the smallest top_k, since side heads come first, or the loss."""
+        accuracies = [
+            layer
+            for layer in reversed(self._net.sequence)
+            if isinstance(layer, Accuracy) and layer.param.top[0] in mean.outputs
+        ]
+        if accuracies:
+            layer = min(accuracies, key=lambda each: each.param.accuracy_param.top_k)
+            return Score(mean.outputs[layer.param.top[0]].item(), is_accuracy=True)
+        return Score(mean.loss.item(), is_accuracy=False) if self._net.loss_weights else None

@@ -60,6 +60,8 @@ class Solver:
         update = replace(update, keep_steps=True) if watch else update
         nets = build_own_nets(definition, engine, stream or RandomStream(), ranks)
         self.net, *self.test_nets = nets
+        for extension in self.schedule.extensions:
+            update = extension.update(update, self.net)
         for net in nets:
             place(net, engine)
             if watch:
@@ -78,7 +80,7 @@ class Solver:
         self.train_step = TrainStep(
             runner, arena, update, param.iter_size, param.clip_gradients, summed
         )
-        self.tester = Tester(param, self.test_runners)
+        self.tester = Tester(param, self.test_runners, self.schedule.extensions)
         self.snapshots = SnapshotWriter(definition, self.net, arena, keep)
         self.requests = Requests()
         self.extra_snapshots: set[int] = set()  # iterations, besides those of `snapshot`
@@ -181,6 +183,8 @@ class Solver:
             self._catch_up()  # so that earlier steps' clipping lines come before this display
         if isinstance(step.runner, DebugRunner):
             step.runner.logging = display
+        for extension in self.schedule.extensions:
+            extension.before_iteration(self)
         rate = self.schedule.advance(now)
         with suggesting_smaller_batches(self.net, "iter_size", param.iter_size):
             result = step(step.update.corrected(rate, now))

@@ -12,6 +12,7 @@ from caffe_compat import CaffeError
 from caffe_compat.proto import schema
 from caffe_compat.proto.binary import blob_chunks, blob_fits, blob_to_array
 from caffe_compat.proto.definitions import read_net, read_solver
+from caffe_compat.proto.merge import merge_forks
 from caffe_compat.proto.origin import Origin, Source
 from caffe_compat.proto.weights.files import read_weights
 from caffe_compat.proto.weights.wire import embed
@@ -31,7 +32,11 @@ def facts(serialised):
     for message in proto.message_type:
         for field in message.field:
             live = pool.FindFieldByName(f"caffe.{message.name}.{field.name}")
-            values = live.enum_type and {v.name: v.number for v in live.enum_type.values}
+            values = live.enum_type and {
+                v.name: v.number
+                for v in live.enum_type.values
+                if f"{live.enum_type.full_name}.{v.name}" not in schema.ADDED.owners
+            }
             found[f"{message.name}.{field.name}"] = (
                 field.number,
                 field.label,
@@ -80,6 +85,7 @@ def test_the_compiled_schema_is_current():
         check=True,
     )
     fresh = descriptor_pb2.FileDescriptorSet.FromString(Path("fresh").read_bytes()).file[0]
+    merge_forks(fresh)
     assert facts(fresh.SerializeToString()) == facts(schema.FILE.serialized_pb)
 
 

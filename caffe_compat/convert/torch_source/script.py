@@ -48,6 +48,9 @@ def script_text(solver: SolverDefinition, model: TrainingClass, with_weights: bo
 
 def _check_fields(solver: SolverDefinition) -> None:
     param = solver.param
+    if extensions := Schedule(solver).extensions:
+        cause = "a training script cannot follow this setting of a fork's solver"
+        raise solver.error(cause, *extensions[0].honours, "lr_policy")
     if param.snapshot_diff:
         raise solver.error("a training script's snapshots hold no diffs", "snapshot_diff")
     if param.debug_info:

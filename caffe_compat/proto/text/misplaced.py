@@ -6,7 +6,7 @@ from typing import Any
 
 from ...errors import excerpt
 from ..extensions import fields_of
-from ..forks import fork_of
+from ..homes import fork_of
 from ..origin import suggestion
 from ..schema import LayerParameter, NetParameter, SolverParameter
 from .syntax.tree import Block, Word

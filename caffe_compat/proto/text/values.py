@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ...errors import excerpt
-from ..forks import fork_of
+from ..homes import fork_of
 from ..origin import suggestion
 from ..schema import CAFFE_LAYER_TYPES
 from .syntax.prototxt import stranger

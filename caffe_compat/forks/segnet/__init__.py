@@ -1,0 +1,1 @@
+"""SegNet, Bayesian SegNet and ENet."""
