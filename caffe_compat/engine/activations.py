@@ -13,8 +13,8 @@ from torch import Tensor, clamp, where
 from torch.nn.functional import leaky_relu_
 
 from ..layers.base import Layer
-from ..layers.forks import ReLU6
 from ..layers.neuron import Clip, ReLU
+from ..proto.forks import import_from_forks
 from ..proto.schema import Message
 
 
@@ -75,23 +75,19 @@ def _relu(param: Message) -> Activation:
     return Activation(leaky, leaky_gradient, (slope, 0.0), slope > 0, True, in_place)
 
 
-def _relu6(param: Message) -> Activation | None:
-    if param.relu6_param.negative_slope:
-        return None
-    return Activation(clip, between, (0.0, 6.0), pools_first=True)
-
-
 def _clip(param: Message) -> Activation:
     return Activation(clip, clip_gradient, (param.clip_param.min, param.clip_param.max))
 
 
-# From a layer's options. None leaves that layer unfused.
+# From a layer's options. None leaves that layer unfused. A fork's `engine` module may add to it.
 ACTIVATIONS: dict[type[Layer], Callable[[Message], Activation | None]] = {
     ReLU: _relu,
-    ReLU6: _relu6,
     Clip: _clip,
 }
 
 
 def activation_of(layer: Layer) -> Activation | None:
     return ACTIVATIONS[layer.kind](layer.param) if layer.kind in ACTIVATIONS else None
+
+
+import_from_forks("engine")

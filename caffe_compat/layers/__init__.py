@@ -8,8 +8,6 @@ from . import (  # noqa: F401
     arithmetic,
     convolution,
     data,
-    detection,
-    forks,
     indexing,
     inner_product,
     loss,

@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 FOLDER = Path(__file__).parent.with_name("forks")
 
-_HOME, _IDLE, _ANYWHERE, _KEPT, _TYPE = range(50001, 50006)  # as in marks.proto
+_HOME, _IDLE, _ANYWHERE, _KEPT, _TYPE, _ALL_KEPT = range(50001, 50007)  # as in marks.proto
 _OLD_TYPES = "caffe.V1LayerParameter.LayerType"
 
 
@@ -55,7 +55,7 @@ class _Merger:
             old = _named(schema.message_type, "V1LayerParameter")
             for each in layer.field:
                 if all(known.name != each.name for known in old.field):
-                    self._field(old, each, "caffe.V1LayerParameter", may_keep=False)
+                    self._field(old, each, "caffe.V1LayerParameter", kept=False)
 
     def _messages(self, ours: Any, theirs: Any, scope: str) -> None:
         for message in theirs:
@@ -63,9 +63,10 @@ class _Merger:
             self._enums(target.enum_type, message.enum_type, name)
             self._messages(target.nested_type, message.nested_type, name)
             for each in message.field:
-                self._field(target, each, name)
+                kept = _marks(each).get(_KEPT) or _marks(message).get(_ALL_KEPT)
+                self._field(target, each, name, bool(kept))
 
-    def _field(self, message: Any, new: Any, scope: str, may_keep: bool = True) -> None:
+    def _field(self, message: Any, new: Any, scope: str, kept: bool) -> None:
         known, name, marks = _named(message.field, new.name), f"{scope}.{new.name}", _marks(new)
         type_name = new.type_name.replace(f".caffe.{self._fork}.", ".caffe.")
         is_new = not known.number
@@ -81,7 +82,7 @@ class _Merger:
             self.added.owners.setdefault(name, set()).add(self._fork)
             if defaults:
                 known.default_value = defaults.pop()
-            if may_keep and marks.get(_KEPT):
+            if kept:
                 known.number = new.number
             if marks.get(_IDLE) or marks.get(_ANYWHERE):
                 self.added.accepted.add(name)

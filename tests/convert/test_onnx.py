@@ -226,7 +226,7 @@ def test_every_computing_layer_has_a_case():
     covered = {kind for _, cases in FAMILIES.values() for kind, *_ in cases}
     modules = re.compile(r"caffe_compat\.layers\.(?!data|python|custom)")
     computing = {name for name, kind in LAYER_TYPES.items() if modules.match(kind.__module__)}
-    assert computing - covered == {"Input", "Silence", "ROIPooling"}
+    assert computing - covered == {"Input", "Silence"}
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,8 @@ def test_every_computing_layer_is_written_and_tried():
     computing = {
         name
         for name, kind in LAYER_TYPES.items()
-        if kind.__module__.startswith("caffe_compat") and not issubclass(kind, BatchSource | Custom)
+        if kind.__module__.startswith("caffe_compat.layers")
+        and not issubclass(kind, BatchSource | Custom)
     }
     written = {name for name in computing if LAYER_TYPES[name].op is not Layer.op}
     assert computing - written == {"Input", "Split", "Silence", "Python", "HDF5Output"}

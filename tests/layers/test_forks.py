@@ -227,7 +227,7 @@ def test_nvidias_batch_norm_scales_shifts_and_keeps_finished_averages():
     ("kind", "options", "cause"),
     [
         ("Normalize", "", "forks differ on Normalize"),
-        ("Upsample", "", "without a mask, it takes a `scale`"),
+        ("Upsample", "", "without a mask, it needs a `scale`"),
         ("MultiBoxLoss", "", r"it is from SSD \(weiliu89/caffe\)"),
         ("Convolution", "convolution_param { engine: MKL2017 }", "it is from intel/caffe"),
         ("Reshape", f"reshape_param {{ {dims((-1,))} }} bn_param {{ }}", "it is from SegNet"),

@@ -14,19 +14,22 @@ from ...graph.graph import Node
 from ...graph.net import Net
 from ...layers.arithmetic import Scale
 from ...layers.base import Layer
-from ...layers.detection import DetectionOutput, ROIPooling
-from ...layers.forks import ShuffleChannel
 from ...layers.inner_product import InnerProduct
 from ...layers.normalization import LRN, BatchNorm
 from ...layers.pooling import Pooling
 from ...layers.shaping import Flatten
+from ...proto.forks import import_from_forks
 from ...proto.schema import enum_name
 
 Step = tuple[Layer, Node]
 
+# A fork's `onnx` module adds these: from a layer and its bottoms' shapes, what to trace for it.
+OPERATIONS: dict[type[Layer], Callable[..., Callable[..., Any]]] = {}
+
 
 def onnx_steps(net: Net) -> Iterator[Step]:
     """The net's layers but its Inputs, each with the node to trace for it."""
+    import_from_forks("onnx")
     steps = list(zip(net.sequence, net.nodes, strict=True))
     readers = {node.bottoms: (layer, node) for layer, node in steps}
     made = set(net.inputs.values())
@@ -46,18 +49,13 @@ def onnx_steps(net: Net) -> Iterator[Step]:
             operation = partial(_pool, layer)
         elif _flattens_items(layer):
             operation = partial(_on_rows, layer)
-        elif isinstance(layer, ShuffleChannel):
-            order = layer(torch.arange(net.shapes[tops[0]][1])[None])[0]
-            operation = partial(torch.index_select, dim=1, index=order)
-        elif isinstance(layer, ROIPooling):
-            operation = partial(_roi_pool, layer)
-        elif isinstance(layer, DetectionOutput):
-            operation = partial(layer, suppress=_non_max_suppression)
+        elif make := next((f for kind, f in OPERATIONS.items() if isinstance(layer, kind)), None):
+            operation = make(layer, *(net.shapes[value] for value in node.bottoms))
         made.update(tops)
         yield layer, replace(node, tops=tops, operation=operation)
 
 
-def _operator(
+def operator(
     name: str, x: Tensor, *more: Tensor, shape: Sequence[int] | None = None, **attributes: Any
 ) -> Tensor:
     return torch.onnx.ops.symbolic(
@@ -77,7 +75,7 @@ def _batch_normalization(
     mean, variance = layer.stored_statistics()
     scale = torch.ones_like(mean) if scale is None else scale
     bias = torch.zeros_like(mean) if bias is None else bias
-    return lambda x: _operator(
+    return lambda x: operator(
         "BatchNormalization", x, scale, bias, mean, variance, epsilon=layer.eps
     )
 
@@ -90,7 +88,7 @@ def _suits_lrn(layer: LRN) -> bool:
 
 def _lrn(layer: LRN, x: Tensor) -> Tensor:
     options = layer.param.lrn_param
-    return _operator(
+    return operator(
         "LRN", x, size=options.local_size, alpha=options.alpha, beta=options.beta, bias=options.k
     )
 
@@ -105,7 +103,7 @@ def _pool(layer: Pooling, x: Tensor) -> Tensor:
     """Runtimes disagree on ceil_mode. A longer pad at the end rounds up too, at any size."""
     kind = {"MAX": "MaxPool", "AVE": "AveragePool"}[layer.method]
     if layer.kernel is None:
-        return _operator(f"Global{kind}", x, shape=(*x.shape[:2], 1, 1))
+        return operator(f"Global{kind}", x, shape=(*x.shape[:2], 1, 1))
     kernels, strides, pads = layer.kernel, layer.stride, layer.pad
     ends = [pad + (stride - 1) * layer.ceil for pad, stride in zip(pads, strides, strict=True)]
     if not layer.may_miss_bottom:
@@ -117,7 +115,7 @@ def _pool(layer: Pooling, x: Tensor) -> Tensor:
         )
     ]
     pool = partial(
-        _operator, kind, shape=(*x.shape[:2], *counts), kernel_shape=kernels, strides=strides
+        operator, kind, shape=(*x.shape[:2], *counts), kernel_shape=kernels, strides=strides
     )
     if layer.may_miss_bottom:
         return pool(F.pad(x, (0, ends[1], 0, ends[0]), value=torch.finfo(x.dtype).min))
@@ -138,26 +136,4 @@ def _flattens_items(layer: Layer) -> bool:
 
 def _on_rows(layer: Layer, x: Tensor) -> Tensor:
     rows = (x.shape[0], math.prod(x.shape[1:]))
-    return layer(x if x.ndim == 2 else _operator("Flatten", x, shape=rows))
-
-
-def _roi_pool(layer: ROIPooling, x: Tensor, regions: Tensor) -> Tensor:
-    (shape,) = layer.top_shapes(x.shape, regions.shape)
-    rows, scale = regions.reshape(-1, 5), layer.param.roi_pooling_param.spatial_scale
-    return _operator(
-        "MaxRoiPool", x, rows, shape=shape, pooled_shape=shape[2:], spatial_scale=scale
-    )
-
-
-def _non_max_suppression(boxes: Tensor, scores: Tensor, least: float, overlap: float) -> Tensor:
-    scores, count = scores[:, None], scores.shape[1]
-    high = scores > least
-    # A box with no area overlaps nothing in Caffe, which runtimes differ on.
-    solid = ((boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1]))[:, None]
-    # Ranks stand in for the scores, since OpenCV takes none below 0 and ties have no set order.
-    ranks = torch.arange(count, 0, -1, dtype=scores.dtype) * (high & solid)
-    inputs = boxes, ranks, *(torch.tensor([limit]) for limit in (count, overlap, 0.5))
-    # Nothing reads the number of places, so 1 stands in for it.
-    places = torch.onnx.ops.symbolic("NonMaxSuppression", inputs, dtype=torch.int64, shape=(1, 3))
-    kept = _operator("GatherND", scores, places, shape=(1,))
-    return _operator("ScatterND", scores.where(high & ~solid, -math.inf), places, kept)[:, 0]
+    return layer(x if x.ndim == 2 else operator("Flatten", x, shape=rows))

@@ -7,10 +7,9 @@ from itertools import count
 from ...graph.exposed import STRIDE, Axis, fixed_axes, reshaped, resized
 from ...graph.net import Net
 from ...layers.arithmetic import Broadcasting, Eltwise
+from ...layers.base import Layer
 from ...layers.convolution import Convolution
 from ...layers.custom import Custom
-from ...layers.detection import DetectionOutput, PriorBox
-from ...layers.forks import Permute
 from ...layers.indexing import Filter
 from ...layers.inner_product import InnerProduct
 from ...layers.neuron import Neuron
@@ -20,6 +19,14 @@ from ...layers.recurrent import Recurrent
 from ...layers.shaping import Concat, Split
 from ...proto.binary import Shape
 from .operators import Step
+
+# A fork's `onnx` module may add to these three.
+# Layers whose traced operators are the same for bottoms of any size.
+SAME_AT_ANY_SIZE: list[type[Layer]] = [Broadcasting, Concat, Eltwise, Neuron, Softmax, Split]
+# Layers whose trace holds for one image size only, as when it follows one side of a branch.
+NEED_FIXED_IMAGE: list[type[Layer]] = [Custom, Pooler]
+# Layers with one of the OPERATIONS that, unlike the others, mentions its bottoms' sizes.
+SIZED_OPERATIONS: list[type[Layer]] = []
 
 
 @dataclass
@@ -49,18 +56,15 @@ def mentions_sizes(step: Step) -> bool:
     """False if its operators are the same for bottoms of any size."""
     layer, node = step
     if node.operation is not layer:
-        return isinstance(layer, DetectionOutput)
+        return isinstance(layer, tuple(SIZED_OPERATIONS))
     if isinstance(layer, Convolution):
         return layer.channel_axis != 1 or len(layer.kernel) > 3
-    return not isinstance(
-        layer, Broadcasting | Concat | Eltwise | Neuron | Permute | Softmax | Split
-    )
+    return not isinstance(layer, tuple(SAME_AT_ANY_SIZE))
 
 
 def _needs_fixed_image(step: Step) -> bool:
-    """A trace follows one side of a branch on a size. Prior boxes are best left a constant."""
     layer, node = step
-    return node.operation is layer and isinstance(layer, Custom | Pooler | PriorBox)
+    return node.operation is layer and isinstance(layer, tuple(NEED_FIXED_IMAGE))
 
 
 def _batch_axis(net: Net, shape: Shape) -> int:

@@ -1,24 +1,24 @@
-"""The layers of SSD (weiliu89/caffe) and Fast R-CNN (rbgirshick/caffe-fast-rcnn)."""
+"""The layers that a deployed SSD needs."""
 
 import math
 from importlib import import_module
 
 import numpy as np
-from torch import Tensor
 
-from ..ops import detection as ops
-from ..ops.loss import smooth_l1_loss
-from ..ops.normalization import L2Normalize
-from ..proto.binary import Shape, describe
-from ..proto.schema import FillerParameter, enum_name
-from .base import Layer, register_layer
-from .loss import PairLoss
-from .op import Op
+from ...layers.base import Layer, register_layer
+from ...layers.op import Op
+from ...ops import detection as ops
+from ...ops import shaping
+from ...ops.normalization import L2Normalize
+from ...proto.binary import Shape, describe
+from ...proto.schema import FillerParameter, enum_name
 
 
 @register_layer("Normalize")
 class Normalize(Layer):
     """x / |x| times a learned scale. The norm is of each item if `across_spatial`, else pixel."""
+
+    honours = ("norm_param",)
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.norm_param
@@ -36,10 +36,26 @@ class Normalize(Layer):
         return Op(L2Normalize, *shape, across_spatial=options.across_spatial, eps=options.eps)
 
 
+@register_layer("Permute")
+class Permute(Layer):
+    """Axes that `order` leaves out follow it, in their own order."""
+
+    honours = ("permute_param",)
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        order, x = list(self.param.permute_param.order), shapes[0]
+        if len(set(order)) < len(order) or max(order, default=0) >= len(x):
+            raise self.error(f"order {order} does not fit {describe(x)}", "permute_param")
+
+    def op(self) -> Op:
+        return Op(shaping.permute, tuple(self.param.permute_param.order))
+
+
 @register_layer("PriorBox")
 class PriorBox(Layer):
     """The default boxes of each cell of a map, in shares of the image, and then their variances."""
 
+    honours = ("prior_box_param",)
     bottoms = (2, 2)
 
     def setup(self, *shapes: Shape) -> None:
@@ -84,6 +100,7 @@ class DetectionOutput(Layer):
     Rows are by image, then class, then falling score. With none, each image gets a row of -1.
     """
 
+    honours = ("detection_output_param",)
     bottoms = (3, 3)
     shapes_vary = True
 
@@ -128,46 +145,3 @@ class DetectionOutput(Layer):
             share_location=options.share_location,
             variance_in_offsets=options.variance_encoded_in_target,
         )
-
-
-@register_layer("ROIPooling")
-class ROIPooling(Layer):
-    """Max-pools each region, a row of image index and corners, to pooled_h x pooled_w."""
-
-    bottoms = (2, 2)
-    shapes_vary = True  # checking the regions waits for the device
-
-    def top_shapes(self, *shapes: Shape) -> list[Shape]:
-        self.check_bottoms(*shapes)
-        options, (cells, regions) = self.param.roi_pooling_param, shapes
-        return [(regions[0], cells[1], options.pooled_h, options.pooled_w)]
-
-    def check_bottoms(self, *shapes: Shape) -> None:
-        if len(shapes[0]) != 4 or math.prod(shapes[1][1:]) != 5:
-            given = " and ".join(map(describe, shapes))
-            raise self.error(f"it needs a map and rows of five, not {given}")
-
-    def op(self) -> Op:
-        import_module("torchvision")  # for its kernels; it is slow to import
-        options = self.param.roi_pooling_param
-        return Op(ops.roi_pool, options.pooled_h, options.pooled_w, scale=options.spatial_scale)
-
-    def forward(self, *bottoms: Tensor) -> Tensor:
-        try:
-            return super().forward(*bottoms)
-        except IndexError as error:
-            raise self.error(str(error)) from None
-
-
-@register_layer("SmoothL1Loss")
-class SmoothL1Loss(PairLoss):
-    """Σ outer f(inner (a - b)) / N, f being quadratic within 1 / sigma². Weights are optional."""
-
-    bottoms = (2, 4)
-
-    def setup(self, *shapes: Shape) -> None:
-        if not self.param.smooth_l1_loss_param.sigma > 0:
-            raise self.error("sigma must be positive", "smooth_l1_loss_param", "sigma")
-
-    def op(self) -> Op:
-        return Op(smooth_l1_loss, sigma=self.param.smooth_l1_loss_param.sigma)

@@ -1,0 +1,1 @@
+"""A depthwise convolution that was proposed to BVLC Caffe."""

@@ -1,0 +1,1 @@
+"""DeepLab, in its first and second versions."""

@@ -1,0 +1,1 @@
+"""A faster implementation of MobileNet's grouped convolutions."""

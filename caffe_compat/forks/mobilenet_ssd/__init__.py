@@ -1,0 +1,1 @@
+"""What MobileNetV2-SSDLite added to SSD."""

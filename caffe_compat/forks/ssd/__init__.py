@@ -1,0 +1,1 @@
+"""SSD, the single-shot detector."""

@@ -1,0 +1,1 @@
+"""YOLO, as ported to Caffe."""
