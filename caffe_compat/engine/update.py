@@ -35,9 +35,9 @@ class Update:
     l1: bool = False
     keep_steps: bool = False  # leave each step in the gradients, as Caffe does, instead of zeros
     cpu_kernel: str = ""  # the one of torch's fused optimizers that can do this rule
-    # Run on the device before each update, once every gradient is there. It is given the rate,
-    # and the factor by which the gradients will be multiplied.
-    before: Callable[[Arena, Tensor, Tensor], None] | None = None
+    # Run on the device before each update, once every gradient is there. It is given the arena,
+    # the rate, and the factor by which the gradients will be multiplied.
+    before: Callable[..., None] | None = None
 
     def corrected(self, rate: float, iteration: int) -> float:
         return rate * self.correction(self.constants, iteration) if self.correction else rate

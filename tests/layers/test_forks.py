@@ -230,7 +230,7 @@ def test_nvidias_batch_norm_scales_shifts_and_keeps_finished_averages():
         ("Upsample", "", "without a mask, it needs a `scale`"),
         ("MultiBoxLoss", "", r"it is from SSD \(weiliu89/caffe\)"),
         ("Convolution", "convolution_param { engine: MKL2017 }", "it is from intel/caffe"),
-        ("Reshape", f"reshape_param {{ {dims((-1,))} }} bn_param {{ }}", "it is from SegNet"),
+        ("ReLU", "dense_crf_param { }", "it is from DeepLab"),
     ],
 )
 def test_refusal(kind, options, cause):
