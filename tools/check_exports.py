@@ -27,7 +27,7 @@ from caffe_compat.load import load_net
 from caffe_compat.proto.definitions import read_caffemodel, read_net
 from caffe_compat.proto.schema import NetParameter
 
-CORPUS = Path(__file__).parents[2] / "shared/corpus"
+CORPUS = Path(__file__).resolve().parents[2] / "shared/corpus"
 BATCHES, TOLERANCE = (1, 3), 1e-4
 CLIP_FRAMES = 16  # an item of a recurrent net's batch is a clip
 

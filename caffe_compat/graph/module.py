@@ -32,8 +32,9 @@ from .module_parts import Averages, Layers, is_ours, is_watched, submodules
 from .net import Net
 from .torch_form import STOCK_NORMS, torch_form
 
-# These make a new tensor that their own backward does not read, so a ReLU may overwrite it.
+# These make a new tensor that their own backward does not read, so it may be overwritten.
 _FRESH = nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear, *STOCK_NORMS, arithmetic.Scale, operator.add
+_OVERWRITING = nn.ReLU, nn.ReLU6, nn.LeakyReLU, operator.add
 # torch.fx shows these as the functions of torch's that they are.
 _TRANSPARENT = operator.add, operator.mul, torch.flatten, torch.abs, shaping.concat
 
@@ -47,19 +48,27 @@ class Site:
     op: Op | None  # None if the submodule is the layer itself
     scale_key: str = ""  # of a Scale that the submodule has taken in
     overwritten: tuple[str, ...] = ()  # the keys of those that gave a bottom that it overwrites
+    term: int | None = None  # for a sum, which of its bottoms that is
 
     def __post_init__(self) -> None:
         op = self.op
         self.first, self.repeats = op and op.first, bool(op and op.for_each_bottom)
         # A function may broadcast what Caffe refuses. Surgery may change the number of classes.
-        self.checks = bool(op and not op.is_module and not isinstance(self.layer, Indexed))
+        is_lenient = op and not op.is_module and op.kind is not shaping.concat
+        self.checks = bool(is_lenient and not isinstance(self.layer, Indexed))
 
     def __call__(self, layers: Mapping[str, Any], bottoms: list[Any], is_eager: bool) -> Any:
         module = layers[self.key]
-        if self.overwritten and getattr(module, "inplace", False):
-            for key in self.key, *self.overwritten:
-                if is_watched(layers[key]) and is_ours(module):
-                    module.inplace = False
+        if self.overwritten:
+            is_hidden = not is_watched(module)
+            for key in self.overwritten:
+                is_hidden = is_hidden and not is_watched(layers[key])
+            if self.term is not None and is_hidden and is_eager:
+                total, other = bottoms[self.term], bottoms[1 - self.term]
+                if total.shape == other.shape and total.dtype == other.dtype:
+                    return total.add_(other)
+            elif not is_hidden and is_ours(module) and getattr(module, "inplace", False):
+                module.inplace = False
         try:
             if self.op is None and isinstance(module, Layer) and is_eager:
                 return _run_layer(module, bottoms)
@@ -109,9 +118,13 @@ class Plan:
         nodes = [node for node in graph.nodes if not isinstance(node.layer, Input)]
         sites = {node: self._site(node, layers) for node in nodes}
         for node, site in sites.items():
-            if writer := _overwritable(graph, node):
-                site.overwritten = tuple(filter(None, (sites[writer].key, sites[writer].scale_key)))
-                vars(layers[site.key]).update(inplace=True)
+            if (index := _overwritable(graph, node)) is not None:
+                writer = sites[graph.producers[node.bottoms[index]]]
+                site.overwritten = tuple(filter(None, (writer.key, writer.scale_key)))
+                if len(node.bottoms) > 1:
+                    site.term = index
+                else:
+                    vars(layers[site.key]).update(inplace=True)
         self.graph = graph.changed(replace(node, operation=site) for node, site in sites.items())
         self.fingerprints = {key: module_state.fingerprint(each) for key, each in layers.items()}
         # The tops of each layer for which the caller may stand in.
@@ -158,16 +171,19 @@ class Plan:
                 )
 
 
-def _overwritable(graph: Graph, node: Node) -> Node | None:
-    """If this is a ReLU that can work in place, the node that makes its bottom."""
+def _overwritable(graph: Graph, node: Node) -> int | None:
+    """If this is a ReLU or a sum that can work in place, the bottom that it may overwrite."""
     op = node.operation
-    if not isinstance(op, Op) or op.kind not in (nn.ReLU, nn.ReLU6, nn.LeakyReLU) or node.stops:
+    if not isinstance(op, Op) or op.kind not in _OVERWRITING or node.stops:
         return None
-    (value,), writer = node.bottoms, graph.producers[node.bottoms[0]]
-    is_fresh = isinstance(writer.operation, Op) and writer.operation.kind in _FRESH
-    is_private = graph.readers[value] == [node] and value not in graph.results
-    # Backward tells the two sides of a leaky one apart by the sign of its top.
-    return writer if is_fresh and is_private and min(op.arguments, default=1) > 0 else None
+    if min(op.arguments, default=1) < 0:  # backward goes by the sign of a leaky ReLU's top
+        return None
+    for index, value in enumerate(node.bottoms):
+        writer = graph.producers[value].operation
+        is_private = graph.readers[value] == [node] and value not in graph.results
+        if is_private and isinstance(writer, Op) and writer.kind in _FRESH:
+            return index
+    return None
 
 
 class CaffeNet(nn.Module):

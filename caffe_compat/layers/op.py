@@ -51,7 +51,7 @@ class Op:
         else:
             with torch.random.fork_rng(devices=[]), _Unfilled():
                 module = self.kind(*self.arguments, **self.options)
-        own = dict(module.named_parameters(remove_duplicate=False))
+        own = dict[str, Tensor](module.named_parameters(remove_duplicate=False))
         own |= module.named_buffers(remove_duplicate=False)
         given = {id(own[path]): tensor for path, tensor in (tensors or {}).items()}
         for path, old in own.items():  # by identity, so that tied tensors stay tied

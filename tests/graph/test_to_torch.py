@@ -183,6 +183,19 @@ def test_hooks_see_values_that_no_relu_has_overwritten():
     assert diff_before.equal(diff_after * (before > 0))
 
 
+def test_a_sum_works_in_place_only_while_nothing_watches():
+    text = (
+        inputs(x=(2, 3)) + linear("x -> a", 3) + layer("Eltwise", "x a -> y") + chain("y", "relu")
+    )
+    net, x, seen = load(text, seed=1), torch.randn(2, 3), []
+    reference, given = loaded("net.prototxt", seed=1), x.clone()
+    for each in net, reference:
+        each(given).square().sum().backward()
+    torch.testing.assert_close(*([p.grad for p in each.parameters()] for each in (net, reference)))
+    net.layers["innerproduct_a"].register_forward_hook(lambda _, __, top: seen.append(top))
+    assert net(given).equal((x + seen[0]).relu())
+
+
 SURGERIES = {
     "a new head": lambda layers: layers.update({"innerproduct_y": nn.Linear(32, 7)}),
     "no scale": lambda layers: setattr(layers, "scale_a", nn.Identity()),

@@ -10,7 +10,7 @@ from caffe_compat import TEST, TRAIN, CaffeError, Net, to_torch
 
 from .. import judge
 from ..compare import layer_net, seeded
-from ..nets import FILLED, GAUSSIAN, SHARED, assert_close, dims, inputs, layer, needs_corpus
+from ..nets import FILLED, GAUSSIAN, SHARED, assert_close, inputs, layer, needs_corpus
 from .test_forward_only import module
 from .test_layers import IMAGE, case, options_of
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...graph.graph import Node
+from ...graph.affine import take_norm_and_scale
+from ...graph.graph import Node, Operation
+from ...graph.matching import Run, replace_runs
 from ...graph.net import Net
-from ...layers.arithmetic import Scale
 from ...layers.base import Layer
 from ...layers.inner_product import InnerProduct
 from ...layers.normalization import LRN, BatchNorm
@@ -30,29 +30,28 @@ OPERATIONS: dict[type[Layer], Callable[..., Callable[..., Any]]] = {}
 def onnx_steps(net: Net) -> Iterator[Step]:
     """The net's layers but its Inputs, each with the node to trace for it."""
     import_from_forks("onnx")
-    steps = list(zip(net.sequence, net.nodes, strict=True))
-    readers = {node.bottoms: (layer, node) for layer, node in steps}
-    made = set(net.inputs.values())
-    for layer, node in steps:
-        if made.issuperset(node.tops):
-            continue
-        operation, tops = node.operation, node.tops
-        if isinstance(layer, BatchNorm) and layer.use_global_stats:
-            affine = layer.blobs[3:]
-            reader, after = readers.get(tops, (None, node))
-            if not affine and isinstance(reader, Scale) and _continues(reader, layer):
-                affine, tops = reader.blobs, after.tops
-            operation = _batch_normalization(layer, *affine)
-        elif isinstance(layer, LRN) and _suits_lrn(layer):
-            operation = partial(_lrn, layer)
-        elif isinstance(layer, Pooling) and _suits_pool(layer):
-            operation = partial(_pool, layer)
-        elif _flattens_items(layer):
-            operation = partial(_on_rows, layer)
-        elif make := next((f for kind, f in OPERATIONS.items() if isinstance(layer, kind)), None):
-            operation = make(layer, *(net.shapes[value] for value in node.bottoms))
-        made.update(tops)
-        yield layer, replace(node, tops=tops, operation=operation)
+    graph = replace_runs(net, _operation, _keeps_names, apart=True)
+    return ((node.layer, node) for node in graph.nodes if node.type != "Input")
+
+
+def _keeps_names(last: Node | None, node: Node) -> bool:
+    """Only a layer that works in place joins the one before it, so that no named blob is lost."""
+    return last is None or node.definition.param.top == node.definition.param.bottom
+
+
+def _operation(run: Run) -> Operation | None:
+    layer = run.start.layer
+    if isinstance(layer, BatchNorm) and layer.use_global_stats:
+        _, scale = take_norm_and_scale(run)
+        return _batch_normalization(layer, *(scale.blobs if scale else layer.blobs[3:]))
+    if isinstance(layer, LRN) and _suits_lrn(layer):
+        return partial(_lrn, layer)
+    if isinstance(layer, Pooling) and _suits_pool(layer):
+        return partial(_pool, layer)
+    if _flattens_items(layer):
+        return partial(_on_rows, layer)
+    make = next((f for kind, f in OPERATIONS.items() if isinstance(layer, kind)), None)
+    return make(layer, *(run.graph.shapes[value] for value in run.start.bottoms)) if make else None
 
 
 def operator(
@@ -61,12 +60,6 @@ def operator(
     return torch.onnx.ops.symbolic(
         name, (x, *more), attributes, dtype=x.dtype, shape=shape or x.shape
     )
-
-
-def _continues(scale: Scale, norm: BatchNorm) -> bool:
-    """True if it has one factor a channel, and works in place, so that no named blob is lost."""
-    per_channel = scale.first_axis == 1 and scale.blobs[0].shape == (norm.channels,)
-    return per_channel and scale.param.top == scale.param.bottom
 
 
 def _batch_normalization(
