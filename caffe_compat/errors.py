@@ -87,6 +87,10 @@ class CaffeError(Exception):
         quotes = (line for fault in self.faults for line in fault.quote())
         return [*quotes, *self.__dict__.get("notes", ())]
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [f"CaffeError: {self.shown()}", *self.__dict__.get("notes", ())]
+
     def add_note(self, note: str) -> None:
         self.__dict__.setdefault("notes", []).append(note)
 

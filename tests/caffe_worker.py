@@ -61,6 +61,16 @@ def steps(folder, solver, count):
     return dict(answer, test=solver.test_nets[0].forward()["loss"])
 
 
+def program(folder, source):
+    """All that a program of pycaffe/programs.py shows, end to end."""
+    os.chdir(folder)
+    shown = []
+    sys.modules["__main__"].show = lambda array: shown.append(np.array(array, np.float32))
+    exec(source, vars(sys.modules["__main__"]))
+    shapes = np.array(json.dumps([array.shape for array in shown]))
+    return {"shapes": shapes, "values": np.concatenate([array.ravel() for array in shown])}
+
+
 def schema(folder):
     return {"descriptor": np.frombuffer(caffe_pb2.DESCRIPTOR.serialized_pb, np.uint8)}
 

@@ -35,14 +35,20 @@ class Runner:
     """Passes through a placed net. `backward` needs its blobs to be in `arena`.
 
     `passes` is how many are expected, which says whether loading its databases whole will pay.
+    With `in_view`, fusion hides no named blob.
     """
 
     def __init__(
-        self, net: Net, engine: Engine, arena: Arena | None = None, passes: float = math.inf
+        self,
+        net: Net,
+        engine: Engine,
+        arena: Arena | None = None,
+        passes: float = math.inf,
+        in_view: bool = False,
     ) -> None:
         self.net, self.engine, self._arena = net, engine, arena
         self.steady_shapes = not any(layer.shapes_vary for layer in net.sequence)
-        self.graph = fuse(net, engine, arena, in_view=bool(net.observer))
+        self.graph = fuse(net, engine, arena, in_view or bool(net.observer))
         self.call: Call | None = None  # a hook that runs each node
         self.capturable = engine.graphs and all(layer.replayable for layer in net.sequence)
         self._moves: int | None = None

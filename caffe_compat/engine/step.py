@@ -94,15 +94,39 @@ class TrainStep:
     def __call__(self, rate: float) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite."""
         with self.runner.engine.current():
-            return self._step(rate)
+            result = self._step(rate)
+        self.unread += 1
+        return result
 
-    def _step(self, rate: float) -> Pass:
+    def accumulate(self, other_pass: Callable[[], Pass] | None = None) -> Pass:
+        """An iteration's passes alone, or others in their place. They add to the gradients."""
+        consumer, self.arena.consumer = self.arena.consumer, None
+        try:
+            with self.runner.engine.current():
+                for _ in range(self.iter_size):
+                    result = (other_pass or self._next_pass)()
+                    if other_pass:
+                        self._losses.push(result.loss)
+        finally:
+            self.arena.consumer = consumer
+        return result
+
+    def apply(self, rate: float) -> None:
+        """An iteration's update alone, from the gradients as they stand."""
+        with self.runner.engine.current():
+            self._set_rate(rate)
+            self._update_alone()
+        self.arena.edits.count += 1
+
+    def _set_rate(self, rate: float) -> None:
         if rate != self._rate_on_host:
             self._rate.fill_(rate)
             self._rate_on_host = rate
+
+    def _step(self, rate: float) -> Pass:
+        self._set_rate(rate)
         if self.update.keep_steps:
             self.arena.gradients.zero_()
-        self.unread += 1
         if self.iter_size == 1 and not self._across_ranks:
             self.runner.prepare()
             return self.whole(self.runner.steady_shapes)

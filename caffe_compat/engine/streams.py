@@ -64,11 +64,11 @@ class Replayed(Generic[_T]):
         function: Callable[[], _T],
         enabled: bool,
         side: SideStream,
-        notes: dict[Any, torch.Tensor] | None = None,
+        notes: dict[Any, Any] | None = None,
     ) -> None:
         self._function, self._enabled, self._side, self._calls = function, enabled, side, 0
         self._notes = {} if notes is None else notes
-        self._captured: tuple[torch.cuda.CUDAGraph, _T, dict[Any, torch.Tensor]] | None = None
+        self._captured: tuple[torch.cuda.CUDAGraph, _T, dict[Any, Any]] | None = None
 
     @property
     def is_captured(self) -> bool:

@@ -126,5 +126,7 @@ def _top_shapes(layer: Layer, shapes: list[Shape]) -> list[Shape]:
         layer.setup(*shapes)
         return layer.top_shapes(*shapes)
     except RuntimeError as refusal:  # torch's, of sizes that no check of ours foresaw
+        if isinstance(layer, Python | Custom):
+            raise  # the user's own, whose traceback they need
         described, reason = " and ".join(map(describe, shapes)), str(refusal).partition("\n")[0]
         raise layer.error(f"it cannot take {described}: {reason}") from None

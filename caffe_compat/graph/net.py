@@ -46,8 +46,8 @@ class Net(Graph, nn.Module):
         self.training = any(layer.training and not layer.phase_is_fixed for layer in self.sequence)
         # If set, it sees each value that `run` makes, and fusion leaves every named blob in view.
         self.observer: Callable[[int, Tensor], None] | None = None
-        # Where the observer keeps tensors. A replayed pass calls no observer, and restores this.
-        self.seen: dict[Any, Tensor] = {}
+        # Where hooks keep what they saw of a pass. A replayed pass calls none, and restores this.
+        self.seen: dict[Any, Any] = {}
 
     def initialize(self, unfilled: Collection[Layer] = ()) -> None:
         """Allocate and fill the blobs, drawing from the stream in Caffe's order."""

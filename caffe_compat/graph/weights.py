@@ -81,14 +81,14 @@ def unfilled(net: Graph, models: Sequence[Weights]) -> list[Layer]:
     return [layer for layer in net.sequence if layer in left]
 
 
-def _namesakes(net: Graph, source: Graph) -> list[tuple[Layer, Layer]]:
+def namesakes(net: Graph, source: Graph) -> list[tuple[Layer, Layer]]:
     sources = blob_holders(source)
     return [(layer, sources[key]) for key, layer in blob_holders(net).items() if key in sources]
 
 
 def sharing_faults(net: Graph, source: Graph) -> dict[Layer, Diagnostic]:
     faults = {}
-    for pair in _namesakes(net, source):
+    for pair in namesakes(net, source):
         here, there = (", ".join(describe(s.shape) for s in each.blob_specs) for each in pair)
         if here != there:
             cause = f"its blobs are {here} in the test net, but {there} in the train net"
@@ -100,7 +100,7 @@ def share_weights(net: Graph, source: Graph) -> None:
     """Make each layer of `net` use the very blobs of the layer of its name in `source`."""
     if faults := sharing_faults(net, source):
         raise CaffeError(*faults.values())
-    for layer, namesake in _namesakes(net, source):
+    for layer, namesake in namesakes(net, source):
         for index, blob in enumerate(namesake.storage):
             layer.share_blob(index, blob)
 

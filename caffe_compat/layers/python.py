@@ -1,6 +1,5 @@
 """Python layers, with Caffe's protocol of NumPy blobs."""
 
-import math
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -15,50 +14,7 @@ from ..proto.binary import Shape
 from ..python2 import python2_hint
 from ..rng.stream import RandomStream
 from .base import MANY, Layer, register_layer
-
-
-class Sized:
-    """The size attributes of pycaffe's Blob."""
-
-    @property
-    def shape(self) -> Any:
-        raise NotImplementedError
-
-    def _axis(self, index: int) -> int:
-        return int((*self.shape, 1, 1, 1, 1)[index])
-
-    count = property(lambda self: math.prod(self.shape))
-    num = property(lambda self: self._axis(0))
-    channels = property(lambda self: self._axis(1))
-    height = property(lambda self: self._axis(2))
-    width = property(lambda self: self._axis(3))
-
-
-class ArrayBlob(Sized):
-    def __init__(self, *shape: int) -> None:
-        self._arrays = [np.zeros(shape, np.float32) for _ in range(2)]
-
-    shape = property(lambda self: self.data.shape)
-
-    # Settable so that `blob.data += 1` works; as in Caffe, the array itself stays.
-    data = property(lambda self: self._arrays[0], lambda self, new: np.copyto(self._arrays[0], new))
-    diff = property(lambda self: self._arrays[1], lambda self, new: np.copyto(self._arrays[1], new))
-
-    def reshape(self, *shape: int) -> None:
-        if shape != self.shape:
-            same = math.prod(shape) == self.count
-            self._arrays = [
-                a.reshape(shape) if same else np.zeros(shape, np.float32) for a in self._arrays
-            ]
-
-    def load(self, tensor: Tensor) -> None:
-        self.reshape(*tensor.shape)
-        torch.from_numpy(self.data).copy_(tensor.detach())
-
-
-class BlobList(list[ArrayBlob]):
-    def add_blob(self, *shape: int) -> None:
-        self.append(ArrayBlob(*shape))
+from .blob import Blob, BlobVec, BoolVec, RawBlobVec
 
 
 class PythonLayer:
@@ -67,15 +23,15 @@ class PythonLayer:
     type = "Python"
     param_str: str
     phase: int
-    blobs: BlobList
+    blobs: BlobVec
 
     def __init__(self, *_: object) -> None:
         pass
 
-    def setup(self, bottom: list[ArrayBlob], top: list[ArrayBlob]) -> None:
+    def setup(self, bottom: RawBlobVec, top: RawBlobVec) -> None:
         pass
 
-    def reshape(self, bottom: list[ArrayBlob], top: list[ArrayBlob]) -> None:
+    def reshape(self, bottom: RawBlobVec, top: RawBlobVec) -> None:
         pass
 
 
@@ -92,10 +48,10 @@ class Python(Layer):
         self.code = code = self._user_class()(self.param)
         code.param_str, code.phase = self.param.python_param.param_str, self.param.phase
         code.param_str_ = code.param_str  # as Fast R-CNN's fork calls it
-        code.blobs = BlobList()
-        self.inputs = [ArrayBlob(*shape) for shape in shapes]
+        code.blobs = BlobVec()
+        self.inputs = RawBlobVec(Blob(*shape) for shape in shapes)
         in_place = dict(zip(self.param.bottom, self.inputs, strict=True))
-        self.results = [in_place.get(name) or ArrayBlob(1) for name in self.param.top]
+        self.results = RawBlobVec(in_place.get(name) or Blob(1) for name in self.param.top)
         code.setup(self.inputs, self.results)
         for i, blob in enumerate(code.blobs):
             self.add_blob(f"blob{i}", blob.shape)
@@ -109,8 +65,10 @@ class Python(Layer):
         try:
             module = import_module(options.module)
         except (ImportError, SyntaxError, ValueError) as error:
+            if isinstance(error, ValueError) and options.module:
+                raise  # by the module's own code
             cause = f'cannot import "{options.module}": {error}. {python2_hint(error)}'
-            raise self.error(cause.removesuffix(". "), "python_param", "module") from None
+            raise self.error(cause.removesuffix(". "), "python_param", "module") from error
         if not hasattr(module, options.layer):
             raise self.error(
                 f'"{options.module}" has no "{options.layer}"', "python_param", "layer"
@@ -136,8 +94,20 @@ class Python(Layer):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=self.get_buffer("place").device)
 
+    def top(self, index: int) -> Tensor:
+        return self.tensor(self.results[index].data)
+
+    def assign(self, index: int, values: Tensor) -> None:
+        """Write a top, which the user's `forward` may leave as it is."""
+        _load(self.results[index], values)
+
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         return tuple(_Call.apply(self, *bottoms, *self.blobs))
+
+
+def _load(blob: Blob, tensor: Tensor) -> None:
+    blob.reshape(*tensor.shape)
+    torch.from_numpy(blob.data).copy_(tensor.detach())
 
 
 class _Call(torch.autograd.Function):
@@ -145,7 +115,7 @@ class _Call(torch.autograd.Function):
     def forward(ctx: Any, layer: Python, *tensors: Tensor) -> tuple[Tensor, ...]:
         ctx.layer = layer
         for blob, tensor in zip([*layer.inputs, *layer.code.blobs], tensors, strict=True):
-            blob.load(tensor)
+            _load(blob, tensor)
         layer.code.reshape(layer.inputs, layer.results)
         layer.code.forward(layer.inputs, layer.results)
         layer.keep_blobs()  # the code may keep a state in them
@@ -159,7 +129,7 @@ class _Call(torch.autograd.Function):
             blob.diff.fill(0)
         for blob, diff in zip(layer.results, diffs, strict=True):
             torch.from_numpy(blob.diff).copy_(diff)
-        layer.code.backward(layer.results, list(wanted[: len(layer.inputs)]), layer.inputs)
+        layer.code.backward(layer.results, BoolVec(wanted[: len(layer.inputs)]), layer.inputs)
         return None, *(
             layer.tensor(b.diff) if on else None for b, on in zip(blobs, wanted, strict=True)
         )

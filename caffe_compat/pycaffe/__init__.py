@@ -8,19 +8,19 @@ from typing import Any
 
 __version__ = "1.0.0"  # the Caffe that scripts take this for
 
-BlobVec = list  # the type of a layer's blobs, which scripts test for
-
 _NAMES = {
-    ".blobs": "Blob",
     ".classifier": "Classifier",
     ".detector": "Detector",
+    ".nccl": "NCCL",
     ".net": "Net",
     ".net_spec": "NetSpec params to_proto",
     ".notebook": "summary",
     ".session": """Layer Timer has_nccl init_log layer_type_list log set_device set_mode_cpu
-        set_mode_gpu set_random_seed solver_count solver_rank""",
+        set_mode_gpu set_multiprocess set_random_seed set_solver_count set_solver_rank solver_count
+        solver_rank""",
     ".solver": """AdaDeltaSolver AdaGradSolver AdamSolver NesterovSolver RMSPropSolver SGDSolver
         Solver get_solver""",
+    ".vectors": "Blob BlobVec BoolVec DtypeVec IntVec LayerVec NetVec RawBlobVec StringVec",
 }
 HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
 
@@ -32,4 +32,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted([*HOMES, "BlobVec"])
+    return sorted(HOMES)

@@ -1,121 +1,126 @@
-"""pycaffe's Blob, for what flows between layers and for what they learn."""
+"""A net's blobs: those that flow between its layers, and those that they learn."""
 
-import math
+import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..engine.edits import edits_of
-from ..errors import CaffeError
-from ..layers.base import Layer
-from ..layers.python import Sized
-from .mirror import Mirror
-
-
-class Blob(Sized):
-    def mirrors(self) -> tuple[Mirror, Mirror]:
-        raise NotImplementedError
-
-    def _view(self, index: int) -> np.ndarray:
-        shape = self.shape  # first, since it may bring a pending reshape about
-        return self.mirrors()[index].array().reshape(shape)
-
-    # Settable so that `blob.data += 1` works; as in Caffe, the array itself stays.
-    data = property(lambda self: self._view(0), lambda self, new: np.copyto(self._view(0), new))
-    diff = property(lambda self: self._view(1), lambda self, new: np.copyto(self._view(1), new))
+from ..graph.parameters import Learnable
+from ..layers.blob import Blob
+from ..layers.python import Python
+from ..proto.binary import Shape
+from .mirror import Mirror, Resident
 
 
 class Activation(Blob):
-    """A named blob. In-place layers replace its `value`, and in backward its `gradient`."""
+    """A top. In-place layers replace its data, and in backward its diff."""
 
-    def __init__(
-        self, shape: tuple[int, ...], loss_weight: float, before_use: Callable[[], None]
-    ) -> None:
-        self.size, self.loss_weight, self._before_use = shape, loss_weight, before_use
-        self.value: Tensor | None = None
-        self.gradient: Tensor | None = None
-        self.source: Callable[[Tensor], None] | None = None  # told of changes, if a layer holds it
-        self._mirrors = (
-            Mirror(self.get_value, self._put_value),
-            Mirror(self.get_gradient, self._put_gradient),
-        )
+    def __init__(self, shape: Shape, loss_weight: float, before_use: Callable[[], None]) -> None:
+        self.values, self.gradient = Mirror(), Mirror(fill=loss_weight)
+        self._before_use = weakref.WeakMethod(before_use)  # a blob does not keep its net alive
+        super().reshape(*shape)
+
+    def _memories(self) -> tuple[Mirror, Mirror]:
+        return self.values, self.gradient
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        self._before_use()
-        return self.size
-
-    def mirrors(self) -> tuple[Mirror, Mirror]:
-        return self._mirrors
-
-    def reshape(self, *shape: Any) -> None:
-        """Values are kept if their number is."""
-        if (size := tuple(map(int, shape))) == self.size:
-            return
-        if min(size, default=0) < 0:
-            raise CaffeError(f"a blob cannot have the shape {size}")
-        for mirror in self._mirrors:
-            mirror.settle()
-        kept = self.value is not None and math.prod(size) == math.prod(self.size)
-        self.value = self.get_value().reshape(size) if kept else None
-        self.size, self.gradient = size, None
-        if self.source:
-            self.source(self.get_value())
-
-    def set_value(self, value: Tensor) -> None:
-        self.value, self.size = value.detach(), tuple(value.shape)
-
-    def get_value(self) -> Tensor:
-        return torch.zeros(self.size) if self.value is None else self.value
-
-    def get_gradient(self) -> Tensor:
-        if self.gradient is None or self.gradient.shape != self.size:
-            return torch.full(self.size, float(self.loss_weight))
-        return self.gradient
-
-    def _put_value(self, host: Tensor) -> None:
-        self.value = host.clone()
-        if self.source:
-            self.source(host)
-
-    def _put_gradient(self, host: Tensor) -> None:
-        self.gradient = host.clone()
-
-
-class Param(Blob):
-    """One of a layer's blobs. Layers and nets that share it share its arrays."""
-
-    def __init__(self, layer: Layer, index: int) -> None:
-        self._layer, self._index = layer, index
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._layer.blob_specs[self._index].shape
-
-    def mirrors(self) -> tuple[Mirror, Mirror]:
-        tensor = self._layer.storage[self._index]
-        if "mirrors" not in vars(tensor):
-            vars(tensor)["mirrors"] = _tensor_mirrors(tensor)
-        return tuple(vars(tensor)["mirrors"])
+    def shape(self) -> Shape:
+        if before_use := self._before_use():
+            before_use()
+        return self._shape
 
     def reshape(self, *shape: int) -> None:
         if shape != self.shape:
-            raise self._layer.error("its blobs cannot be reshaped; edit the prototxt instead")
+            self.values.settle()
+            super().reshape(*shape)
+            self.values.maker = None
+
+    def fit(self, tensor: Tensor) -> None:
+        """Take the shape of a pass's result."""
+        if tensor.shape != self._shape:
+            super().reshape(*tensor.shape)
+
+    def data_on(self, device: torch.device) -> Tensor:
+        return self.values.get(self._shape, device)
+
+    def diff_on(self, device: torch.device) -> Tensor:
+        return self.gradient.get(self._shape, device)
 
 
-def _tensor_mirrors(tensor: Tensor) -> tuple[Mirror, Mirror]:
-    def gradient() -> Tensor:
-        if tensor.grad is None:
-            tensor.grad = torch.zeros_like(tensor)
-        return tensor.grad
+class Weight:
+    """A learned blob of one net. Nets that share it have one `values`, and each its own `gradient`.
 
-    def put(host: Tensor) -> None:
-        if tensor.is_cpu and not torch.equal(tensor, host):
-            edits_of(tensor).count += 1
-        # Through `.data`, so that autograd does not take a recorded forward pass for spoilt.
-        tensor.data.copy_(host)
+    `values` has the tensor of whichever of them changed it last. Before it computes, a net calls
+    `fetch`, which makes its own tensor a view of that one or, within a solver's arena, a copy.
+    """
 
-    return Mirror(lambda: tensor, put), Mirror(gradient, lambda host: gradient().copy_(host))
+    def __init__(self, learnable: Learnable, in_arena: Tensor | None) -> None:
+        """`in_arena` is its gradient, if a solver updates it."""
+        self.learnable, self.tensor = learnable, learnable.blob.data
+        self.values = Resident(self.tensor)
+        self.gradient = Mirror() if in_arena is None else Resident(in_arena)
+        self.gradient.reserve(self.tensor.numel())
+        self._in_arena, self._version = in_arena, self.values.version
+        # Whether a forward pass may change it, as it does statistics that are being gathered.
+        is_statistic = not isinstance(learnable.blob, nn.Parameter)
+        self.is_volatile = any(
+            isinstance(x, Python) or (is_statistic and not getattr(x, "use_global_stats", False))
+            for x, _ in learnable.users
+        )
+
+    def fetch(self) -> None:
+        self.values.settle()
+        self.gradient.settle()
+        if self._version is self.values.version:
+            return
+        own, latest, self._version = self.tensor, self.values.tensor, self.values.version
+        if self._in_arena is None and (own.shape, own.device) == (latest.shape, latest.device):
+            self.tensor = self.learnable.blob.data = latest
+        elif own.data_ptr() != latest.data_ptr():
+            own.copy_(latest.reshape(own.shape))
+        edits_of(self.learnable.blob).count += 1
+
+    def publish(self) -> None:
+        """Call after the net or its solver has changed the tensors."""
+        self.values.set(self.tensor)
+        self._version = self.values.version
+        if self._in_arena is not None:
+            self.gradient.set(self._in_arena)
+
+    def moved(self) -> None:
+        """Call after the net has been placed on a device."""
+        self.tensor = self.learnable.blob.data
+        self.publish()
+
+    def share(self, other: "Weight") -> None:
+        if self.values is other.values:
+            return
+        if self._in_arena is not None:  # nets that shared the old values must not see the new
+            self.values.settle()
+            self.values.set(self.values.tensor.clone())
+        self.values = other.values
+
+    def change_diff(self, change: Callable[[Tensor], Tensor]) -> None:
+        """`change` works in place."""
+        self.gradient.set(change(self.gradient.get(self.tensor.shape, self.tensor.device)))
+
+
+class Param(Blob):
+    """A Weight as one layer has it. Reshaping it changes what is saved, not what the layer does."""
+
+    def __init__(self, weight: Weight, shape: Shape) -> None:
+        self.weight, self._shape = weight, shape
+
+    def _memories(self) -> tuple[Mirror, Mirror]:
+        return self.weight.values, self.weight.gradient
+
+
+def read_only(blob: Blob) -> np.ndarray:
+    """Its data, if possible without a copy that would then have to be watched."""
+    if isinstance(blob, Param) and blob.shape == blob.weight.tensor.shape:
+        blob.weight.fetch()
+        return blob.weight.tensor.cpu().numpy()
+    return np.asarray(blob.data)

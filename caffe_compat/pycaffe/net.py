@@ -1,41 +1,32 @@
 """pycaffe's Net."""
 
+import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partialmethod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from ..errors import CaffeError
 from ..files import StrPath
 from ..graph.weights import write_model
-from ..layers.base import Layer
 from ..layers.data import MemoryData
-from ..layers.python import Python
 from ..load import load_net, load_weights
+from ..proto.binary import StoredBlob
 from ..proto.forks import choosing
+from ..proto.schema import NetParameter
+from ..proto.weights import caffemodel
 from ..proto.weights.files import read_weights
-from . import session
-from .blobs import Param
-from .mirror import Mirror
+from ..proto.weights.stored import Weights
+from . import notebook, session
+from .blobs import read_only
+from .layer import LayerView
+from .nccl import NCCL
 from .passes import Passes
+from .vectors import BlobVec, DtypeVec, IntVec, LayerVec, StringVec
 
 Arrays = dict[str, np.ndarray]
-
-
-class LayerView:
-    """A layer's type and blobs and, of a Python layer, its own attributes."""
-
-    def __init__(self, layer: Layer) -> None:
-        self.type: str = layer.param.type
-        self.blobs = [Param(layer, index) for index in range(len(layer.blob_specs))]
-        self._code = layer.code if isinstance(layer, Python) else None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._code, name)
 
 
 class Net:
@@ -57,7 +48,7 @@ class Net:
         files = [weights] if weights else []
         state = phase, level, stages or ()
         with choosing(fork):
-            net = load_net(network_file, files, *state, session.stream, keeps_tops=True)
+            net = load_net(network_file, files, *state, session.stream(), keeps_tops=True)
         self._show(Passes(net))
 
     @classmethod
@@ -67,20 +58,37 @@ class Net:
         return net
 
     def _show(self, passes: Passes) -> None:
-        self._passes, self._net = passes, (net := passes.net)
-        self.name, self.blobs = net.name, OrderedDict(passes.blobs)
-        self.inputs, self.outputs = list(net.inputs), list(net.outputs)
-        self.layers = list(map(LayerView, net.sequence))
-        self._layer_names, self._blob_names = [each.name for each in net.sequence], list(self.blobs)
+        self._passes, self._store, self._net = passes, passes.store, (net := passes.net)
+        names = dict(zip(passes.store.blobs, net.names, strict=True))
+        self._blobs, self._blob_names = BlobVec(names), StringVec(names.values())
+        self._ids = {blob: index for index, blob in enumerate(names)}
+        self._inputs, self._outputs = (self._ids_of(x.values()) for x in (net.inputs, net.outputs))
+        self._blob_loss_weights = DtypeVec([0.0] * len(names))
+        for value, weight in net.loss_weights.items():
+            self._blob_loss_weights[self._ids[passes.store.blobs[value]]] = weight
+        self._layer_names = StringVec(layer.name for layer in net.sequence)
+
+        self.name, self.inputs, self.outputs = net.name, list(net.inputs), list(net.outputs)
+        self.blobs, self.blob_loss_weights = (
+            OrderedDict[str, Any](zip(self._blob_names, each, strict=True))
+            for each in (self._blobs, self._blob_loss_weights)
+        )
+        self.layers = LayerVec(LayerView(x, BlobVec(passes.store.params[x])) for x in net.sequence)
         self.layer_dict = OrderedDict(zip(self._layer_names, self.layers, strict=True))
         self.params = OrderedDict((name, x.blobs) for name, x in self.layer_dict.items() if x.blobs)
-        self.blob_loss_weights = OrderedDict(
-            (n, float(b.loss_weight)) for n, b in self.blobs.items()
-        )
         self.bottom_names, self.top_names = (
             OrderedDict((x.layer.name, [net.names[v] for v in getattr(x, side)]) for x in net.nodes)
             for side in ("bottoms", "tops")
         )
+
+    def _ids_of(self, values: Iterable[int]) -> IntVec:
+        return IntVec(self._ids[self._store.blobs[value]] for value in values)
+
+    def _bottom_ids(self, index: int) -> IntVec:
+        return self._ids_of(self._net.nodes[index].bottoms)
+
+    def _top_ids(self, index: int) -> IntVec:
+        return self._ids_of(self._net.nodes[index].tops)
 
     def forward(
         self,
@@ -108,13 +116,11 @@ class Net:
         names = self.inputs if end is None else self.bottom_names[end]
         return {name: self.blobs[name].diff for name in [*names, *(diffs or ())]}
 
-    def _forward(self, start: int, end: int) -> None:
-        with Mirror.computing():
-            self._passes.forward(start, end)
+    def _forward(self, start: int, end: int) -> float:
+        return self._passes.forward(start, end).item()
 
     def _backward(self, start: int, end: int) -> None:
-        with Mirror.computing():
-            self._passes.backward(start, end)
+        self._passes.backward(start, end)
 
     def _index(self, name: str | None, default: int) -> int:
         if name is not None and name not in self._layer_names:
@@ -125,11 +131,11 @@ class Net:
         if arrays and arrays.keys() != set(names):
             raise CaffeError(f"give all of {', '.join(names)} or none, not {', '.join(arrays)}")
         for name, array in arrays.items():
-            if np.shape(array)[:1] != (size := self.blobs[name].size[:1]):
+            if np.shape(array)[:1] != (size := self.blobs[name].shape[:1]):
                 raise CaffeError(
                     f'"{name}" takes batches of {size[0]}; reshape it for {len(array)}'
                 )
-            self.blobs[name].mirrors()[part == "diff"].array()[...] = array
+            getattr(self.blobs[name], part)[...] = array
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> Arrays:
         """Forward any number of items, a batch at a time."""
@@ -161,44 +167,65 @@ class Net:
             }
 
     def reshape(self) -> None:
-        self._passes.reshape_pending = True
+        self._store.reshape_pending = True
 
     def copy_from(self, path: StrPath) -> None:
-        with Mirror.computing():
+        with self._store.changing_weights():
             load_weights([self._net], [read_weights(path)])
 
     load_hdf5 = copy_from
 
     def share_with(self, other: "Net") -> None:
-        with Mirror.computing():
-            self._passes.share_with(other._passes)
+        """From now on, layers have the data of their namesakes in `other`, but not the diffs."""
+        for net in self, other:
+            net._passes.engine()  # which lays their weights out alike
+        self._store.share_with(other._store)
 
-    def save(self, path: StrPath, hdf5: bool = False) -> None:
-        with Mirror.computing():
-            write_model(path, self._net, _to_numpy, hdf5=hdf5)
+    def save(self, path: StrPath) -> None:
+        """With its blobs as they now are, even if they have been reshaped or added to."""
+        stored = ([StoredBlob.of(read_only(blob)) for blob in layer.blobs] for layer in self.layers)
+        layers = zip((layer.param for layer in self._net.sequence), stored, strict=True)
+        caffemodel.write(path, Weights.of(NetParameter(name=self.name), layers, path))
 
-    save_hdf5 = partialmethod(save, hdf5=True)
+    def save_hdf5(self, path: StrPath) -> None:
+        owners = {id(x.blob): x.users[0] for x in self._net.learnables}
+        params = {key: self._store.params[layer][i] for key, (layer, i) in owners.items()}
+        write_model(path, self._net, lambda blob: read_only(params[id(blob)]), hdf5=True)
 
     def clear_param_diffs(self) -> None:
-        with Mirror.computing():
-            self._net.zero_grad(set_to_none=False)
+        for weight in self._store.weights:
+            weight.change_diff(lambda diff: diff.zero_())
 
     def set_input_arrays(self, data: np.ndarray, labels: np.ndarray) -> None:
         if not isinstance(first := self._net.sequence[0], MemoryData):
             raise first.error("set_input_arrays needs the first layer to be MemoryData")
         first.set_arrays(data, labels)
 
-    def _add_callback(self, event: str, callback: Callable[[int], object]) -> None:
-        self._passes.callbacks.setdefault(event, []).append(callback)
+    _set_input_arrays = set_input_arrays
+
+    def _add_callback(self, event: str, callback: Callable[[int], object] | NCCL) -> None:
+        if not isinstance(callback, NCCL):  # which sums all the gradients after the last layer
+            self._passes.callbacks.setdefault(event, []).append(callback)
 
     before_forward = partialmethod(_add_callback, "before_forward")
     after_forward = partialmethod(_add_callback, "after_forward")
     before_backward = partialmethod(_add_callback, "before_backward")
     after_backward = partialmethod(_add_callback, "after_backward")
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A net with the same values, which shares nothing and has no callbacks."""
+        twin, stream = object.__new__(type(self)), self._net.noise.stream
+        twin._show(Passes(copy.deepcopy(self._net, {id(stream): stream})))
+        twin._store.copy(self._store)
+        added = {name: value for name, value in vars(self).items() if name not in vars(twin)}
+        vars(twin).update(copy.deepcopy(added, memo))
+        return twin
 
-def _to_numpy(blob: Tensor) -> np.ndarray:
-    return blob.detach().to("cpu", torch.float32).numpy()
+    def __repr__(self) -> str:
+        return notebook.net_text(self._store)
+
+    def _repr_svg_(self) -> str | None:
+        return notebook.net_picture(self._store)
 
 
 def _copied(arrays: Arrays) -> Arrays:

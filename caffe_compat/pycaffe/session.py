@@ -1,7 +1,8 @@
-"""What pycaffe keeps for the whole process: the mode, the device and the random stream."""
+"""What pycaffe keeps for each thread: the mode, the device, the rank and the random stream."""
 
 import logging
 import os
+import threading
 import time
 
 import torch
@@ -13,38 +14,53 @@ from ..layers.base import LAYER_TYPES
 from ..layers.python import PythonLayer as Layer  # noqa: F401
 from ..rng.stream import RandomStream
 
-stream = RandomStream()
 
-_on_gpu, _device_id = False, 0
+class _Settings(threading.local):
+    """Each thread has a stream of its own. The rest follow the main thread until it sets them."""
+
+    on_gpu, device_id = False, 0
+    solver_count, solver_rank = 1, 0
+
+    def __init__(self) -> None:
+        self.stream = RandomStream()
+
+    def set(self, name: str, value: object) -> None:
+        setattr(self, name, value)
+        if threading.current_thread() is threading.main_thread():
+            setattr(_Settings, name, value)
+
+
+_settings = _Settings()
 
 
 def set_mode_cpu() -> None:
-    global _on_gpu
-    _on_gpu = False
+    _settings.set("on_gpu", False)
 
 
 def set_mode_gpu() -> None:
-    global _on_gpu
-    _on_gpu = torch.cuda.is_available()
-    if not _on_gpu:
+    _settings.set("on_gpu", torch.cuda.is_available())
+    if not _settings.on_gpu:
         glog.log.warning("GPU mode was asked for, but there is none here: running on the CPU.")
 
 
 def set_device(device_id: int) -> None:
-    global _device_id
-    _device_id = device_id
+    _settings.set("device_id", device_id)
 
 
 def device() -> torch.device:
-    return requested_gpus(str(_device_id))[0] if _on_gpu else CPU
+    return requested_gpus(str(_settings.device_id))[0] if _settings.on_gpu else CPU
 
 
 def engine(training: bool) -> Engine:
     return Engine(device(), training=training)
 
 
+def stream() -> RandomStream:
+    return _settings.stream
+
+
 def set_random_seed(seed: int) -> None:
-    stream.reseed(seed)
+    stream().reseed(seed)
 
 
 def init_log(level: int = 0, stderr: bool = True) -> None:
@@ -90,18 +106,31 @@ class Timer:
 
 
 def _now() -> float:
-    if _on_gpu:
+    if _settings.on_gpu:
         torch.accelerator.synchronize(device())
     return time.perf_counter()
 
 
 def has_nccl() -> bool:
-    return False
+    """Whether `NCCL` works. It does on CPUs too."""
+    return torch.distributed.is_available()
 
 
 def solver_count() -> int:
-    return 1
+    return _settings.solver_count
+
+
+def set_solver_count(count: int) -> None:
+    _settings.set("solver_count", count)
 
 
 def solver_rank() -> int:
-    return 0
+    return _settings.solver_rank
+
+
+def set_solver_rank(rank: int) -> None:
+    _settings.set("solver_rank", rank)
+
+
+def set_multiprocess(multiprocess: bool) -> None:
+    """It makes no difference here whether solvers are in processes or in threads."""

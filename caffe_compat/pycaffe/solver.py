@@ -1,18 +1,21 @@
 """pycaffe's solvers."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from ..files import StrPath
-from ..graph.net import Net as Graph
-from ..proto.definitions import read_solver
+from ..layers.data import BatchSource
+from ..proto.definitions import SolverDefinition, read_solver
 from ..proto.forks import choosing
-from ..solver import solver as core
+from ..proto.schema import Message
 from . import session
-from .mirror import Mirror
+from .nccl import NCCL
 from .net import Net
-from .passes import Passes
+from .notebook import progress
+from .training import WatchedSolver
+from .vectors import NetVec
 
 
 class Solver:
@@ -23,16 +26,20 @@ class Solver:
     def __init__(self, path: StrPath, *, fork: str | Sequence[str] | None = None) -> None:
         session.ensure_log()
         definition = read_solver(path, [f"type={self.forced_type}"] if self.forced_type else [])
-        engine, self._passes = session.engine(training=True), list[Passes]()
-
-        def watch(net: Graph) -> None:
-            self._passes.append(Passes(net, engine))
-
-        with choosing(fork, definition.weights()):
-            self._core = core.Solver(definition, engine, stream=session.stream, watch=watch)
+        _as_rank(definition.param, session.solver_rank())
+        self._build(definition, fork)
         self._core.finetune(definition.weights())
+
+    def _build(self, definition: SolverDefinition, fork: str | Sequence[str] | None) -> None:
+        self._fork, engine = fork, session.engine(training=True)
+        with choosing(fork, definition.weights()):
+            self._core = WatchedSolver(definition, engine, session.stream())
+        for layer in self._core.net.sequence:
+            if isinstance(layer, BatchSource):
+                layer.shard(session.solver_rank(), session.solver_count())
         self.param = definition.param
-        self.net, *self.test_nets = map(Net._over, self._passes)
+        self.net, *tests = (Net._over(runner.passes) for runner in self._core.runners)
+        self.test_nets = NetVec(tests)
 
     @property
     def iter(self) -> int:
@@ -40,7 +47,8 @@ class Solver:
 
     @property
     def lr(self) -> float:
-        return self._core.schedule.rate(self.iter)
+        """The rate of the next update."""
+        return copy.copy(self._core.schedule).advance(self.iter)
 
     def step(self, count: int) -> None:
         self._core.restart_loss_window()
@@ -50,15 +58,32 @@ class Solver:
     def solve(self, resume_file: StrPath | None = None) -> None:
         if resume_file:
             self.restore(resume_file)
-        with self._running():
+        with self._running(), progress(self._core):
             self._core.solve()
+
+    def apply_update(self) -> None:
+        """Update the weights from their diffs as they stand, and count an iteration."""
+        self._core.apply_update()
+        self._core.iter += 1
+
+    def add_callback(
+        self,
+        on_start: Callable[[], object] | NCCL,
+        on_gradients_ready: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Functions to call before each iteration's passes, and after them; or an NCCL."""
+        if isinstance(on_start, NCCL):
+            self._core.on_gradients_ready.append(on_start.average_gradients)
+        else:
+            self._core.on_start.append(on_start)
+            self._core.on_gradients_ready.append(on_gradients_ready)
 
     def snapshot(self) -> None:
         with self._running():
             self._core.snapshot()
 
     def restore(self, path: StrPath) -> None:
-        with Mirror.computing():
+        with self._core.store.changing_weights():
             self._core.restore(path)
 
     def share_weights(self, net: Net) -> None:
@@ -66,13 +91,40 @@ class Solver:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        ticks = [each.net.noise.counter[1].item() for each in self._passes]
-        with Mirror.computing():
+        self._core.store.fetch()
+        try:
             yield
             self._core.snapshots.wait()  # the script may read the files at once
-            for passes, before in zip(self._passes, ticks, strict=True):
-                if passes.net.noise.counter[1] != before:
-                    passes.adopt()
+        finally:
+            self._core.show()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A solver that goes on from the same point. It has no callbacks."""
+        twin, state = object.__new__(type(self)), self._core.run_state.save()
+        twin._build(copy.deepcopy(self._core.definition), self._fork)
+        twin._core.run_state.restore(state, "the copy")
+        twin._core.copy(self._core)
+        return twin
+
+    def __del__(self) -> None:
+        if hasattr(self, "_core"):
+            self._core.release()
+
+    def __repr__(self) -> str:
+        place = f"iteration {self.iter:,} of {self.param.max_iter:,}"
+        parts = f"{self.param.type}, {place}, lr {self.lr:g}, {len(self.test_nets)} test net(s)"
+        return f"<Solver {self._core.definition.origin}: {parts}>"
+
+
+def _as_rank(param: Message, rank: int) -> None:
+    """As in Caffe, rank k has seed + k, and only rank 0 displays, tests and snapshots."""
+    if not rank:
+        return
+    if param.random_seed >= 0:
+        param.random_seed += rank
+    for field in "display", "snapshot", "test_iter", "test_net", "test_net_param", "test_state":
+        param.ClearField(field)
+    param.snapshot_after_train = False
 
 
 def get_solver(path: StrPath, *, fork: str | Sequence[str] | None = None) -> Solver:
@@ -83,21 +135,21 @@ class SGDSolver(Solver):
     forced_type = "SGD"
 
 
-class NesterovSolver(Solver):
+class NesterovSolver(SGDSolver):
     forced_type = "Nesterov"
 
 
-class AdaGradSolver(Solver):
+class AdaGradSolver(SGDSolver):
     forced_type = "AdaGrad"
 
 
-class RMSPropSolver(Solver):
+class RMSPropSolver(SGDSolver):
     forced_type = "RMSProp"
 
 
-class AdaDeltaSolver(Solver):
+class AdaDeltaSolver(SGDSolver):
     forced_type = "AdaDelta"
 
 
-class AdamSolver(Solver):
+class AdamSolver(SGDSolver):
     forced_type = "Adam"

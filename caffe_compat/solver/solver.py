@@ -42,39 +42,35 @@ from .testing import Tester
 class Solver:
     """With several ranks, each has one and makes the same calls. Rank 0 alone touches snapshots."""
 
+    # For pycaffe: each step is left in the gradients, and test nets start with their own weights.
+    in_view = False
+
     def __init__(
         self,
         definition: SolverDefinition,
         engine: Engine,
         *,
         stream: RandomStream | None = None,
-        watch: Callable[[Net], None] | None = None,
         ranks: Ranks = ALONE,
         keep: int | None = None,
     ) -> None:
-        """`watch` is shown each net before it is fused, and keeps each step in the gradients."""
         self.definition, self.engine, self.ranks = definition, engine, ranks
         self.param = param = definition.param
         check_settings(definition)
         update, self.schedule = make_update(definition), Schedule(definition)
-        update = replace(update, keep_steps=True) if watch else update
+        update = replace(update, keep_steps=True) if self.in_view else update
         nets = build_own_nets(definition, engine, stream or RandomStream(), ranks)
         self.net, *self.test_nets = nets
         for extension in self.schedule.extensions:
             update = extension.update(update, self.net)
         for net in nets:
             place(net, engine)
-            if watch:
-                watch(net)
         self.arena = arena = Arena(self.net, engine, update.history_slots)
-        for net in self.test_nets:
+        for net in () if self.in_view else self.test_nets:
             share_weights(net, self.net)
         tests = param.max_iter // max(param.test_interval, 1) + 1
         passes = param.max_iter * param.iter_size, *(tests * count for count in param.test_iter)
-        runner, *self.test_runners = (
-            (DebugRunner if param.debug_info else Runner)(net, engine, arena, passes=count)
-            for net, count in zip(nets, passes, strict=False)
-        )
+        runner, *self.test_runners = map(self.new_runner, nets, passes)
         overlap = not param.debug_info  # which reads this rank's own gradients
         summed = GradientSum(self.net, arena, engine, overlap) if ranks.count > 1 else None
         self.train_step = TrainStep(
@@ -89,9 +85,13 @@ class Solver:
         self.on_display: Callable[[int, float, Pass], None] | None = None
         self.iter = 0
         self._losses: deque[float] = deque(maxlen=param.average_loss)
-        self._state = RunState(param, nets, self._losses, self.train_step.loss_scale, ranks)
+        self.run_state = RunState(param, nets, self._losses, self.train_step.loss_scale, ranks)
         self._before_test: Message | None = None
         self._display = Display(self.net, param.display, self.iter)
+
+    def new_runner(self, net: Net, passes: int) -> Runner:
+        kind = DebugRunner if self.param.debug_info else Runner
+        return kind(net, self.engine, self.arena, passes)
 
     @property
     def loss(self) -> float | None:
@@ -106,7 +106,7 @@ class Solver:
                 log.info(f"Finetuning from {path}")
             load_weights([self.net, *self.test_nets], [read_weights(path) for path in paths])
         start_alike(self.arena, self.ranks)
-        self._state.first_weights = zlib.crc32(self.arena.weights.cpu().numpy().data)
+        self.run_state.first_weights = zlib.crc32(self.arena.weights.cpu().numpy().data)
 
     def restore(self, path: StrPath, spared: Sequence[StrPath] = ()) -> None:
         """`keep` deletes none of the `spared` models, even if this run wrote them."""
@@ -121,7 +121,7 @@ class Solver:
         start_alike(self.arena, self.ranks)
         self.iter, self.schedule.current_step = state.iter, max(state.current_step, 0)
         if state.HasField("resume"):
-            self._state.restore(state.resume, str(path))
+            self.run_state.restore(state.resume, str(path))
         else:
             log.info(
                 "The snapshot holds no data position: reading from the first record, as Caffe does."
@@ -185,9 +185,8 @@ class Solver:
             step.runner.logging = display
         for extension in self.schedule.extensions:
             extension.before_iteration(self)
-        rate = self.schedule.advance(now)
         with suggesting_smaller_batches(self.net, "iter_size", param.iter_size):
-            result = step(step.update.corrected(rate, now))
+            result = self.train()
         self.iter += 1
         flush_history(step.update, self.arena, self.iter)
         self._before_test = None
@@ -196,10 +195,19 @@ class Solver:
             self._display.show(now, fmean(self._losses), result)
         self.schedule.report_drop(now, previous_step)
         if display:
+            rate = self.schedule.rate(now)
             routine_log.info(f"Iteration {now}, lr = {rate:g}")
             if self.on_display:
                 self.on_display(now, rate, result)
         report_clipping(norms, param.clip_gradients)
+
+    def train(self) -> Pass:
+        """An iteration's passes and its update."""
+        return self.train_step(self.next_rate())
+
+    def next_rate(self) -> float:
+        """With the rule's correction. Call once for each update."""
+        return self.train_step.update.corrected(self.schedule.advance(self.iter), self.iter)
 
     def restart_loss_window(self) -> None:
         self._losses.clear()
@@ -207,7 +215,7 @@ class Solver:
     def test_all(self) -> None:
         self._catch_up()
         # A snapshot taken during a test resumes by running the whole test again.
-        self._before_test = self._state.save()
+        self._before_test = self.run_state.save()
         for index in range(len(self.test_nets)):
             if self.requests.stop or not (mean := self.tester.run(index, self.iter, self._heed)):
                 return
@@ -219,7 +227,7 @@ class Solver:
     def snapshot(self) -> None:
         self._catch_up()
         self.requests.snapshot = False
-        resume = self._before_test or self._state.save()
+        resume = self._before_test or self.run_state.save()
         if self.ranks.is_root:
             state = SolverState(iter=self.iter, current_step=self.schedule.current_step)
             state.resume.CopyFrom(resume)

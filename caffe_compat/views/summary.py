@@ -2,16 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import torch
 from torch import nn
 
 from ..errors import Diagnostic
-from ..graph.graph import Node
+from ..graph.graph import Graph, Node
 from ..graph.memory import FLOAT_BYTES
-from ..graph.outline import InputShapes, Outline, outline
+from ..graph.outline import InputShapes, outline
 from ..layers.base import Layer
 from ..proto.binary import Shape
 from ..proto.schema import Message, enum_name
@@ -50,6 +50,10 @@ class Summary:
 
 def summarize(subject: Subject, input_shapes: InputShapes | None = None) -> Summary:
     net = outline(subject.definition, subject.state, input_shapes, subject.runs_python)
+    return replace(summarize_graph(net, subject), assumptions=net.assumptions)
+
+
+def summarize_graph(net: Graph, subject: Subject) -> Summary:
     held, pairs = _held(net), zip(subject.layers(), subject.nodes(net), strict=True)
     rows = [_row(net, node, written, held) for written, node in pairs]
     totals = {count: sum(getattr(row, count) or 0 for row in rows) for count in COUNTS}
@@ -58,10 +62,10 @@ def summarize(subject: Subject, input_shapes: InputShapes | None = None) -> Summ
     inputs = (shape for row in sources for shape in row.top_shapes or ())
     batch_size = next((shape[0] for shape in inputs if shape), 1)
     phase = enum_name(subject.state, "phase")
-    return Summary(net.name, phase, batch_size, rows, totals, net.assumptions)
+    return Summary(net.name, phase, batch_size, rows, totals, [])
 
 
-def _held(net: Outline) -> Counter[tuple[Layer, str]]:
+def _held(net: Graph) -> Counter[tuple[Layer, str]]:
     """How many values of each kind each layer has."""
     held: Counter[tuple[Layer, str]] = Counter()
     for learnable in net.learnables:
@@ -74,7 +78,7 @@ def _held(net: Outline) -> Counter[tuple[Layer, str]]:
     return held
 
 
-def _row(net: Outline, node: Node, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
+def _row(net: Graph, node: Node, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
     if not node.layers:
         return Row(written.name, written.type, list(written.bottom), list(written.top))
     bottoms, tops = ([net.shapes[value] for value in side] for side in (node.bottoms, node.tops))

@@ -53,7 +53,7 @@ def saved(text=NET, path="w.caffemodel"):
     Path("net.prototxt").write_text(text)
     caffe.set_random_seed(1)
     net = caffe.Net("net.prototxt", TEST)
-    net.save(path, hdf5=path.endswith(".h5"))
+    (net.save_hdf5 if path.endswith(".h5") else net.save)(path)
     return net
 
 

@@ -50,13 +50,12 @@ def test_reading_data_costs_later_passes_nothing_unless_the_array_is_kept(monkey
     assert all(
         blob.data.size for blobs in (*net.params.values(), net.blobs.values()) for blob in blobs
     )
+    net.forward()  # which moves the weights to their device
+    assert all(blob.data.size for blob in net.blobs.values())
     kept, pull = net.blobs["pool"].data, Mirror._pull
     monkeypatch.setattr(Mirror, "_pull", lambda self: (pulled.append(self), pull(self)))
     net.forward()
-    ours = {blob.mirrors()[0]: name for name, blob in net.blobs.items()} | {
-        b.mirrors()[0]: n for n, blobs in net.params.items() for b in blobs
-    }
-    assert [ours[mirror] for mirror in pulled if mirror in ours] == ["pool", "prob"]
+    assert pulled == [net.blobs["pool"].values, net.blobs["prob"].values]
     assert kept.any()
 
 
@@ -66,7 +65,7 @@ def test_reading_data_costs_later_passes_nothing_unless_the_array_is_kept(monkey
         (lambda net: net.forward(end="pol"), 'no layer "pol"'),
         (lambda net: net.forward(image=np.zeros(1)), "give all of data or none"),
         (lambda net: net.forward(data=np.zeros((3, 3, 8, 8))), "batches of 2; reshape it for 3"),
-        (lambda net: net.params["fc"][1].reshape(9), "cannot be reshaped"),
+        (lambda net: net.params["fc"][1].reshape(-9), "cannot have the shape"),
     ],
 )
 def test_misuse_is_named(call, cause):

@@ -1,4 +1,4 @@
-"""A progress bar under the log, for a terminal.
+"""A progress bar under the log, for a terminal or a notebook.
 
 It is drawn by a thread of its own from figures that the solver has anyway, so training neither
 calls it nor waits for a GPU on its account.
@@ -6,11 +6,13 @@ calls it nor waits for a GPU on its account.
 
 import os
 import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from importlib import import_module
 
 from rich.columns import Columns
 from rich.console import Console, Group, RenderableType
@@ -48,6 +50,33 @@ def progress_bar(solver: Solver) -> Iterator[None]:
     finally:
         with suppress(OSError):  # the run outlives its terminal
             live.stop()
+
+
+@contextmanager
+def notebook_bar(solver: Solver) -> Iterator[None]:
+    """The same, as an output of the cell that is replaced for each frame."""
+    frames, console = _Frames(solver), Console(width=80, color_system=None, force_jupyter=False)
+    done = threading.Event()
+
+    def frame() -> dict[str, str]:
+        with console.capture() as capture:
+            console.print(frames.next())
+        return {"text/plain": capture.get()}
+
+    def draw() -> None:
+        while not done.wait(1 / _FRAMES_A_SECOND):
+            output.update(frame(), raw=True)
+
+    output = import_module("IPython.display").display(frame(), raw=True, display_id=True)
+    thread = threading.Thread(target=draw, daemon=True)
+    thread.start()
+    try:
+        with routine_left_out():
+            yield
+    finally:
+        done.set()
+        thread.join()
+        output.update(frame(), raw=True)
 
 
 class _Frames:
