@@ -54,7 +54,9 @@ def _net_matches(text, phase, level, stages, weights, fork, given):
     theirs = judge.ask("passes", text, arrays, fork, seed=SEED, **options)
     assert "refusal" not in theirs, theirs
 
-    assert [each.name for each in net.sequence] == theirs["layers"].tolist()
+    names = [each.name for each in net.sequence]
+    is_old = fork and "input" not in theirs["layers"]  # the old `input` fields make no layer there
+    assert [x for x in names if not (is_old and x == "input")] == theirs["layers"].tolist()
     blobs = [
         (b, spec.shape)
         for each in net.sequence
@@ -187,5 +189,10 @@ def solver_matches_caffe(
     their_log = judge.tool(
         f"caffe {command}", ["solver.prototxt", "net.prototxt", *reads], files, asked
     )
+    if fork:  # most are older than the speed, and than today's words for a snapshot
+        our_log, their_log = (
+            [re.sub(r" \(\S+ iter/s.*?\)|binary proto file ?", "", line) for line in log]
+            for log in (our_log, their_log)
+        )
     assert_same_log(our_log, their_log)
     assert_close(ours, stored(stem), tolerance)

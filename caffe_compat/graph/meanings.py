@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
-from ..errors import Diagnostic
+from ..errors import CaffeError, Diagnostic
 from ..layers.base import MEANINGS, Layer
 from ..proto.binary import Shape, blob_shape
 from ..proto.definitions import LayerDefinition, NetDefinition
@@ -21,8 +21,9 @@ Choices = dict[str, type[Layer]]  # by fork
 class Interpreter:
     """Narrows down the meanings of a type, in the order that docs/forks.md gives."""
 
-    def __init__(self, net: NetDefinition) -> None:
-        self._net = net
+    def __init__(self, net: NetDefinition, included: Sequence[LayerDefinition]) -> None:
+        self._net, self._included = net, included
+        self._fits_net = cache(lambda kind: kind.fits_net(net))
         self._faults: dict[str, Diagnostic] = {}  # by cause, so that each is given once
         for field in fork_fields(net.param):
             if not field.is_accepted:
@@ -54,6 +55,10 @@ class Interpreter:
             remedy = f"; say which with {flags} (in Python, fork=...)"
             hints = (f". {x.difference}" for x in choices.values() if x.difference)
             self._note(layer.describe(cause, "type").hinting(remedy, *dict.fromkeys(hints)))
+        try:
+            kind.complete(layer, self._included)
+        except CaffeError as error:
+            self._note(error.faults[0])
         return replace(layer, fork=fork)
 
     def _narrowed(
@@ -64,6 +69,7 @@ class Interpreter:
                 return {fork: choices[fork]}
         choices = _best(choices, lambda _, kind: sum(x.is_honoured_by(kind) for x in fields))
         choices = _best(choices, lambda _, kind: _takes_blobs(kind, layer) and kind.fits(layer))
+        choices = _best(choices, lambda _, kind: self._fits_net(kind))
         if len(choices) > 1 and BVLC not in choices and (shapes := self._stored_shapes(layer)):
             choices = _best(choices, lambda _, kind: kind.fits_weights(shapes))
         if len(choices) > 1:
@@ -72,7 +78,7 @@ class Interpreter:
             rivals = {f: kind for f, kind in choices.items() if kind.contests(layer, self._net)}
             return {BVLC: choices[BVLC], **rivals}
         # A fork that extends another's layer is chosen only for some sign of it.
-        return _best(choices, lambda _, kind: sum(issubclass(x, kind) for x in choices.values()))
+        return _best(choices, lambda _, kind: set(kind.__mro__[1:]).isdisjoint(choices.values()))
 
     @cached_property
     def _signs(self) -> Counter[str]:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from ..data.transform import Transform, transform_of
 from ..errors import Diagnostic
 from ..layers.base import Layer
 from ..layers.data import BatchSource, ImageSource
+from ..layers.pairs import PairSource
 from ..layers.sources import Source
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
@@ -75,6 +77,10 @@ class StandIn(Source):
             self.options = real.options
             if not guess and isinstance(real, ImageSource):
                 real.warn_of_unused(TRANSFORM_FIELDS)
+        self._item_shapes = None
+        if isinstance(real, PairSource):
+            real.read_options()
+            self._item_shapes = real.item_shapes
         self.has_labels = isinstance(real, ImageSource)  # or else later tops may have any shape
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
@@ -86,6 +92,8 @@ class StandIn(Source):
             self.records, self.basis = reader.feed.source.size, ", from its records"
 
     def setup(self, *shapes: Shape) -> None:
+        if self._item_shapes:
+            return self._set_up_pairs(self._item_shapes)
         first, *others = self.param.top
         shape = self.given.get(first) or self._record_shape()
         if len(shape) == 3 and (self.options or first not in self.given):
@@ -95,6 +103,16 @@ class StandIn(Source):
             self.guessed = True
             label = [label, (*label, 1, *shape[2:]), shape][self.guess % 3]
         self.shapes = [shape, *(self.given.get(name, label) for name in others)]
+
+    def _set_up_pairs(self, item_shapes: Callable[[int, int], list[Shape]]) -> None:
+        tops, given = self.param.top, self.given.get(self.param.top[0], ())
+        batch = given[-4:-3] or (self.options.batch_size,)
+        height, width = (*GUESSES[self.guess], *given)[-2:]
+        self.guessed = not given and item_shapes(64, 64) != item_shapes(512, 512)
+        self.basis = ", from its options"
+        implied = zip(tops, item_shapes(height, width), strict=False)
+        shapes = (self.given.get(top, shape) for top, shape in implied)
+        self.shapes = [(*batch, *x) if len(x) == 3 else x for x in shapes]
 
     def assumptions(self) -> list[Diagnostic]:
         """A note for each thing that was done without."""

@@ -29,14 +29,15 @@ def wire(definition: NetDefinition, state: Message) -> Graph:
     if len(definition.layers) > MAX_LAYERS:
         cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
         raise definition.layers[MAX_LAYERS].error(cause)
-    interpreter = Interpreter(definition)
     included = [
-        interpreter.settle(LayerDefinition(copy.deepcopy(layer.param), layer.origin))
+        LayerDefinition(copy.deepcopy(layer.param), layer.origin)
         for layer in definition.layers
         if is_included(layer, state)
     ]
     if not included:
         raise definition.origin.error("the net has no layers for this phase, level and stage")
+    interpreter = Interpreter(definition, included)
+    included = list(map(interpreter.settle, included))
     left_out = [layer for layer in definition.layers if not is_included(layer, state)]
     found = chain(
         interpreter.faults,

@@ -74,7 +74,7 @@ class Layer(nn.Module):
     honours: ClassVar[tuple[str, ...]] = ()
     # A sentence on how it differs from other layers of its name, for a user who must choose.
     difference: ClassVar[str] = ""
-    # False if its fork cannot run it on a CPU, so that it is tested against a written definition.
+    # False if it is tested against a written definition, as when its fork has no CPU code for it.
     has_judge: ClassVar[bool] = True
 
     def __init__(self, definition: LayerDefinition, context: Context) -> None:
@@ -99,6 +99,11 @@ class Layer(nn.Module):
         return True
 
     @classmethod
+    def fits_net(cls, net: NetDefinition) -> bool:
+        """False if, among the layers of `net.whole`, this name is another fork's."""
+        return True
+
+    @classmethod
     def fits_weights(cls, shapes: Sequence[Shape]) -> bool:
         """False if stored blobs of these shapes are those of another layer of the same name."""
         return True
@@ -107,6 +112,10 @@ class Layer(nn.Module):
     def contests(cls, layer: LayerDefinition, net: NetDefinition) -> bool:
         """True if a layer that is valid in BVLC Caffe may well be this one: the user must say."""
         return False
+
+    @classmethod
+    def complete(cls, layer: LayerDefinition, layers: Sequence[LayerDefinition]) -> None:
+        """Before the net is wired: write into a layer the options that follow from the others."""
 
     def setup(self, *shapes: Shape) -> None:
         """Read the options and declare the blobs."""

@@ -112,7 +112,7 @@ def test_max_pooling_passes_nan_on():
 @pytest.mark.parametrize(
     ("kind", "options", "cause"),
     [
-        ("BN", "", "it is from SegNet, PSPNet and others"),
+        ("DenseCRF", "", "it is from DeepLab"),
         ("Zzz", "", 'there is no type "Zzz" in BVLC Caffe; a layer of your own'),
         (
             "Pooling",

@@ -6,6 +6,7 @@ PATH_FIELDS = frozenset(
     {
         *("net", "train_net", "test_net", "snapshot_prefix", "weights"),
         *("source", "root_folder", "mean_file", "meanfile", "file_name"),
+        *("root_dir", "weight_source"),
     }
 )
 CURLY_QUOTES = ("\u2018", "\u2019", "\u201c", "\u201d", "\u201e")

@@ -1,0 +1,1 @@
+"""DeconvNet and DecoupledNet. Their BN is SegNet's."""

@@ -1,0 +1,1 @@
+"""The first fully convolutional nets, whose Crop works out its own offsets."""

@@ -1,0 +1,1 @@
+"""Holistically-nested edge detection."""

@@ -1,0 +1,1 @@
+"""PSPNet and ICNet. Their other layers are DeepLab's."""

@@ -1,0 +1,1 @@
+"""Richer convolutional features for edge detection."""

@@ -1,0 +1,1 @@
+"""Temporal segment networks, and ECO."""
