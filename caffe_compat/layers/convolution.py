@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from ..ops.convolution import ConvNd, Geometry, convolve, im2col, padded_first
+from ..ops.convolution import ConvNd, Geometry, convolve, convolve_padding_apart, im2col
 from ..ops.tensors import row_major, widen
 from ..proto.binary import Shape, describe
 from .base import MANY, Layer, register_layer
@@ -45,10 +45,11 @@ class Convolution(Layer):
             counts = f"the bottom's {self.channels} channels and num_output {outputs}"
             raise self.error(f"group {group} must divide {counts}", _OPTIONS, "group")
         self.geometry = Geometry(stride, pad, dilation, self.transposed, (0,) * axes, group)
-        # Whether a strided window may hold only padding, which oneDNN can crash on.
+        # Whether a strided window may hold only padding, or a great deal, which oneDNN mishandles.
         windows = zip(self.kernel, pad, dilation, strict=True)
         misses = any(p >= k or (p and d > 1) for k, p, d in windows)
-        self.pads_first = misses and max(stride) > 1 and not self.transposed
+        wide = max(pad, default=0) > 5 or (misses and not self.transposed)
+        self.pads_apart = wide and max(stride) > 1
         # In 16 bits, oneDNN is wrong on a map of one column. ConvNd works in its weights' type.
         self.is_column = axes == 2 and shape[-1] == 1 < shape[-2]
         first, second = (self.channels, outputs) if self.transposed else (outputs, self.channels)
@@ -62,7 +63,7 @@ class Convolution(Layer):
     def op(self) -> Op:
         (stride, pad, dilation, _, _, group), axes = self.geometry, len(self.kernel)
         shape, bias = self.blob_specs[0].shape, len(self.blob_specs) > 1
-        if self.channel_axis != 1 or not 1 <= axes <= 3 or self.pads_first or self.is_column:
+        if self.channel_axis != 1 or not 1 <= axes <= 3 or self.pads_apart or self.is_column:
             return Op(ConvNd, shape, self.geometry, axis=self.channel_axis, bias=bias).for_each()
         return Op(
             getattr(nn, f"Conv{'Transpose' * self.transposed}{axes}d"),
@@ -102,7 +103,7 @@ class Convolution(Layer):
 
         Beyond these bounds, `tools/sweep.py` has seen them give wrong values and corrupt the heap.
         """
-        if x.ndim != 4 or self.channel_axis != 1 or self.pads_first:
+        if x.ndim != 4 or self.channel_axis != 1 or self.pads_apart:
             return False
         (down, stride), pad, dilation, transposed, _, group = self.geometry
         if down != stride or stride > 4 or max(self.kernel) > 11 or max(dilation) > 24:
@@ -131,14 +132,13 @@ class Convolution(Layer):
         if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
             operands = [each.to(torch.get_autocast_dtype("cpu")) for each in operands]
         dtype = operands[0].dtype
-        if x.is_cpu and self.pads_first:
-            operands[0], geometry = padded_first(operands[0], geometry)
         if x.is_cpu and not is_exporting():
             if not self.is_ordinary(x):
                 operands = [row_major(widen(each)) for each in operands]
             elif dtype != torch.float32 and not self._suits_16_bits(operands[0]):
                 operands = list(map(widen, operands))
-        y = convolve(operands[0], operands[1], None if bias is None else operands[2], geometry)
+        function = convolve_padding_apart if x.is_cpu and self.pads_apart else convolve
+        y = function(operands[0], operands[1], None if bias is None else operands[2], geometry)
         y = y.to(dtype) if x.is_cpu else y
         return y if axis == 1 else y.reshape(*batch, *y.shape[1:])
 

@@ -32,10 +32,8 @@ class ConvNd(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        items, geometry = x.reshape(-1, *x.shape[self.axis :]), self.geometry
-        if not geometry.transposed:
-            items, geometry = padded_first(items, geometry)
-        y = convolve(items.to(self.weight.dtype), self.weight, self.bias, geometry)
+        items = x.reshape(-1, *x.shape[self.axis :]).to(self.weight.dtype)
+        y = convolve_padding_apart(items, self.weight, self.bias, self.geometry)
         return y.reshape(*x.shape[: self.axis], *y.shape[1:])
 
 
@@ -43,10 +41,14 @@ def zero_padded(x: Tensor, pads: Sequence[int]) -> Tensor:
     return F.pad(x, [side for pad in reversed(pads) for side in (pad, pad)])
 
 
-def padded_first(x: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
-    """oneDNN can crash on a strided window that holds only padding, unless that is real zeros."""
-    stride, pad, *rest = geometry
-    return zero_padded(x, pad), Geometry(stride, (0,) * len(pad), *rest)  # type: ignore[arg-type]
+def convolve_padding_apart(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
+) -> Tensor:
+    """Given a stride and a wide pad, oneDNN can crash or get the weights' gradient wrong."""
+    pads, unpadded = geometry.pad, geometry._replace(pad=(0,) * len(geometry.pad))
+    if not geometry.transposed:
+        return convolve(zero_padded(x, pads), weight, bias, unpadded)
+    return zero_padded(convolve(x, weight, bias, unpadded), [-pad for pad in pads])
 
 
 def im2col(

@@ -67,6 +67,8 @@ def _convolution(r, kind):
             size = max(top, -(-(2 * pad + 1 - reach) // stride) + 1)
         else:
             size = max(1, (top - 1) * stride + reach - 2 * pad + r.randrange(stride))
+        if kind == "Convolution" and r.random() < 0.1:  # a kernel about as large as its bottom
+            size, pad = r.randint(reach // 2 + 1, reach), reach // 2
         axes.append((size, kernel, stride, pad, dilation))
     sizes, kernels, strides, pads, dilations = map(list, zip(*axes, strict=True))
     options = f"num_output: {group * outs} group: {group} kernel_size: {kernels} stride: {strides} pad: {pads} dilation: {dilations}"
@@ -170,11 +172,8 @@ def random_net(seed):
     r = random.Random(seed)
     shape = r.choice([1, 3, 3, 4]), r.choice([1, 4, 7, 10, 13]), r.choice([1, 4, 6, 9, 16])
     make_database(f"db{seed}", 11, shape)
-    text = data(
-        f"mean_value: 128 scale: 0.015 mirror: {r.choice(['true', 'false'])}",
-        r.choice([1, 3, 4, 5]),
-        f"db{seed}",
-    )
+    mirror, batch = r.choice(["true", "false"]), r.choice([1, 3, 4, 5])
+    text = data(f"mean_value: 128 scale: 0.015 mirror: {mirror}", batch, f"db{seed}")
     shapes, last = {"data": shape}, "data"
     for n in range(r.randint(1, 6)):
         top, (channels, *sizes) = f"b{n}", shapes[last]
@@ -242,7 +241,9 @@ def random_net(seed):
             r.choice(["relu", "leaky"]),
             "drop",
         ]
-        text += chain(top, " ".join(p for p in parts if r.random() < 0.4))
+        parts = " ".join(p for p in parts if r.random() < 0.4)
+        # A batch of one may give BatchNorm a single value, whose rounding it magnifies 300 times.
+        text += chain(top, parts.replace("norm", "frozen") if batch == 1 else parts)
         Path("net.prototxt").write_text(text)
         net = loaded("net.prototxt")
         shapes[top], last = net.shapes[-1][1:], top
