@@ -132,12 +132,13 @@ class Convolution(Layer):
         if x.is_cpu and torch.is_autocast_enabled("cpu"):  # which overlooks torch.convolution
             operands = [each.to(torch.get_autocast_dtype("cpu")) for each in operands]
         dtype = operands[0].dtype
+        function = convolve
         if x.is_cpu and not is_exporting():
+            function = convolve_padding_apart if self.pads_apart else convolve
             if not self.is_ordinary(x):
                 operands = [row_major(widen(each)) for each in operands]
             elif dtype != torch.float32 and not self._suits_16_bits(operands[0]):
                 operands = list(map(widen, operands))
-        function = convolve_padding_apart if x.is_cpu and self.pads_apart else convolve
         y = function(operands[0], operands[1], None if bias is None else operands[2], geometry)
         y = y.to(dtype) if x.is_cpu else y
         return y if axis == 1 else y.reshape(*batch, *y.shape[1:])

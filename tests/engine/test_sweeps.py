@@ -25,6 +25,8 @@ HARD = [
     ("Convolution", "num_output: 1 kernel_size: 3 dilation: 3", (2, 17, 8, 39), "bf16"),
     ("Convolution", "num_output: 17 kernel_size: 3 stride: 2 pad: [0, 2]", (2, 16, 68, 1), "bf16"),
     ("Convolution", "num_output: 65 kernel_size: 1", (2, 32, 5, 1), "bf16"),
+    ("Convolution", "num_output: 16 kernel_size: [23, 3] stride: 2 pad: [11, 0]", (3, 1, 22, 14), "fp32"),
+    ("Deconvolution", "num_output: 2 kernel_size: [23, 3] stride: [2, 1] pad: [11, 0]", (3, 5, 12, 18), "fp32"),
     ("Deconvolution", "num_output: 65 kernel_size: 3 stride: 3 pad: [0, 1]", (2, 3, 5, 1), "bf16"),
 ]  # fmt: skip
 
