@@ -3,10 +3,11 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from google.protobuf.message import Message
+
 from ..files import Output
 from ..glog import log
 from ..proto.definitions import read_net
-from ..proto.schema import Message
 from ..proto.text.files import write_text
 
 

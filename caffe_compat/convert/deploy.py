@@ -10,7 +10,7 @@ from ..graph.prune import is_score, predicting
 from ..graph.wiring import connect
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
-from ..proto.schema import TRAIN, LayerParameter, Message
+from ..proto.schema import TRAIN, LayerParameter
 from .input_shapes import input_shapes
 from .model import Model, is_data_layer
 from .recover import forget_global_stats
@@ -82,12 +82,12 @@ def _use_stored_statistics(layers: Sequence[LayerDefinition], notes: list[str]) 
         notes.append(f"Removed use_global_stats: false from {len(batchwise)} BatchNorm layer(s)")
 
 
-def _make_input(param: Message, shapes: dict[str, Shape]) -> None:
+def _make_input(param: LayerParameter, shapes: dict[str, Shape]) -> None:
     options = {"shape": [{"dim": shape} for shape in shapes.values()]}
     param.CopyFrom(LayerParameter(name=param.name, type="Input", top=shapes, input_param=options))
 
 
-def _preprocessing(param: Message) -> Iterator[str]:
+def _preprocessing(param: LayerParameter) -> Iterator[str]:
     """What the data layer did, which is now the caller's to do."""
     options, images = param.transform_param, param.image_data_param
     size, mean = (images.new_height, images.new_width), options.mean_value

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
-from ..proto.schema import Message
+from ..proto.schema import NetParameter
 from ..proto.text.files import write_text
 from .tracing.builder import Unsupported
 from .tracing.sizes import fitted
@@ -25,12 +25,12 @@ _LARGEST_INLINE = 1024
 
 @dataclass(frozen=True)
 class CaffeModel:
-    param: Message  # a NetParameter whose layers hold their blobs
+    param: NetParameter  # a NetParameter whose layers hold their blobs
     outputs: list[str]  # the blob of each tensor that the module returns, in order
     difference: float  # the largest between these and the module's, as a share of a blob's largest
 
     @property
-    def definition(self) -> Message:
+    def definition(self) -> NetParameter:
         """The net without its blobs, except small constants that it needs to train from scratch."""
         net = copy.deepcopy(self.param)
         for layer in net.layer:

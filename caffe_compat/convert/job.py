@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
-from ..proto.schema import Message
+from ..proto.schema import NetState
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Job:
         reshapes = self.deploy or self.fold_batchnorm or self.input_shapes
         return not (reshapes or self.weights or self.level or self.stages)
 
-    def choose_rules(self, state: Message) -> None:
+    def choose_rules(self, state: NetState) -> None:
         for stage in self.stages:
             state.stage.append(stage)
         if self.level:

@@ -14,7 +14,7 @@ from ..graph.state import is_included, merged_state
 from ..graph.weights import matches, misfits
 from ..load import initialize_from
 from ..proto.definitions import LayerDefinition, NetDefinition
-from ..proto.schema import TEST, Message, NetParameter, NetState
+from ..proto.schema import TEST, LayerParameter, NetParameter, NetState
 from ..proto.weights.stored import Weights
 from .samples import scramble
 
@@ -70,7 +70,7 @@ class Model:
         return net
 
 
-def is_data_layer(param: Message) -> bool:
+def is_data_layer(param: LayerParameter) -> bool:
     """Whether it reads or makes its tops, which an Input layer is given."""
     return not param.bottom and param.type not in ("Input", "Parameter", "DummyData")
 

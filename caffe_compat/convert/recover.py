@@ -9,7 +9,7 @@ from ..graph.wiring import unsplit
 from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin, Source
-from ..proto.schema import TEST, Message
+from ..proto.schema import TEST, LayerParameter
 from ..proto.weights.stored import Weights
 from .model import Model
 
@@ -34,7 +34,7 @@ def stored_model(weights: Weights) -> Model:
     return model.with_layers(model.definition.layers)
 
 
-def forget_global_stats(param: Message) -> None:
+def forget_global_stats(param: LayerParameter) -> None:
     """Leave it to the phase whether a BatchNorm uses its stored statistics."""
     if param.batch_norm_param.HasField("use_global_stats"):
         param.batch_norm_param.ClearField("use_global_stats")

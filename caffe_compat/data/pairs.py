@@ -55,7 +55,7 @@ def resized(image: np.ndarray, height: int, width: int, nearest: bool = False) -
 
 
 def cut(
-    arrays: list[np.ndarray], size: tuple[int, int], words: list[int] | None, mirrored: bool
+    arrays: list[np.ndarray], size: tuple[int, int], words: list[int] | None, mirrored: int
 ) -> list[np.ndarray]:
     """The same window of each array. Two random words place it; without them it is central."""
     sides = arrays[0].shape[1:]

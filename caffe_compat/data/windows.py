@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import CaffeError, line_error
 from ..files import read_lines
-from ..proto.schema import Message
+from ..proto.schema import WindowDataParameter
 from .datum import decode_image, resize_image
 from .feed import Position
 from .image_list import read_listed
@@ -30,7 +30,7 @@ class Window(NamedTuple):
 class Windows:
     """Each batch is background windows, then a share `fg_fraction` of foreground ones."""
 
-    def __init__(self, path: Path, options: Message, transform: Transform) -> None:
+    def __init__(self, path: Path, options: WindowDataParameter, transform: Transform) -> None:
         self.path, self.options, self.transform = path, options, transform
         self.background: list[Window] = []
         self.foreground: list[Window] = []

@@ -15,7 +15,7 @@ from torch.nn.functional import leaky_relu_
 from ..layers.base import Layer
 from ..layers.neuron import Clip, ReLU
 from ..proto.forks import import_from_forks
-from ..proto.schema import Message
+from ..proto.schema import LayerParameter
 
 
 class Activation(NamedTuple):
@@ -68,19 +68,19 @@ def clip_gradient(dy: Tensor, z: Tensor, low: float, high: float) -> Tensor:
 RELU = Activation(relu, relu_gradient, pools_first=True, scales=True, in_place=torch.relu_)
 
 
-def _relu(param: Message) -> Activation:
+def _relu(param: LayerParameter) -> Activation:
     if not (slope := param.relu_param.negative_slope):
         return RELU
     in_place = partial(leaky_relu_, negative_slope=slope) if slope > 0 else None
     return Activation(leaky, leaky_gradient, (slope, 0.0), slope > 0, True, in_place)
 
 
-def _clip(param: Message) -> Activation:
+def _clip(param: LayerParameter) -> Activation:
     return Activation(clip, clip_gradient, (param.clip_param.min, param.clip_param.max))
 
 
 # From a layer's options. None leaves that layer unfused. A fork's `engine` module may add to it.
-ACTIVATIONS: dict[type[Layer], Callable[[Message], Activation | None]] = {
+ACTIVATIONS: dict[type[Layer], Callable[[LayerParameter], Activation | None]] = {
     ReLU: _relu,
     Clip: _clip,
 }

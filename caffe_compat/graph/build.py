@@ -9,7 +9,7 @@ from ..layers.python import Python
 from ..layers.sources import Input
 from ..proto.binary import Shape, describe
 from ..proto.definitions import NetDefinition
-from ..proto.schema import Message
+from ..proto.schema import NetState
 from ..rng.noise import Noise
 from .definition_faults import cited, layer_faults
 from .graph import Graph, Node
@@ -23,7 +23,7 @@ _MOST_CITED = 4
 class Builder:
     """After a fault it goes on as far as shapes can be known. Nothing is allocated."""
 
-    def __init__(self, definition: NetDefinition, state: Message, noise: Noise) -> None:
+    def __init__(self, definition: NetDefinition, state: NetState, noise: Noise) -> None:
         self.graph, self.phase, self.noise = wire(definition, state), state.phase, noise
         self.faults, self.shapes = self.graph.faults, self.graph.shapes
         self.unknown = self.graph.unknown

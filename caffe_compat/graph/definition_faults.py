@@ -7,7 +7,7 @@ from ..errors import CaffeError, Diagnostic
 from ..layers.base import LAYER_TYPES, MANY, layer_type
 from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import Message, enum_name
+from ..proto.schema import NetState, enum_name
 
 
 def layer_faults(layer: LayerDefinition) -> Iterator[Diagnostic]:
@@ -35,7 +35,7 @@ def layer_faults(layer: LayerDefinition) -> Iterator[Diagnostic]:
 
 
 def name_faults(
-    layers: Sequence[LayerDefinition], left_out: Sequence[LayerDefinition], state: Message
+    layers: Sequence[LayerDefinition], left_out: Sequence[LayerDefinition], state: NetState
 ) -> Iterator[Diagnostic]:
     """Bottoms that nothing has produced, and tops that something has."""
     producers: dict[str, LayerDefinition] = {}
@@ -64,7 +64,10 @@ def name_faults(
 
 
 def _whereabouts(
-    name: str, later: Sequence[LayerDefinition], left_out: Sequence[LayerDefinition], state: Message
+    name: str,
+    later: Sequence[LayerDefinition],
+    left_out: Sequence[LayerDefinition],
+    state: NetState,
 ) -> str:
     for layer in left_out:
         if _makes(layer, name):

@@ -23,7 +23,7 @@ class Interpreter:
 
     def __init__(self, net: NetDefinition, included: Sequence[LayerDefinition]) -> None:
         self._net, self._included = net, included
-        self._fits_net = cache(lambda kind: kind.fits_net(net))
+        self._fits_net: Callable[..., bool] = cache(lambda kind: kind.fits_net(net))
         self._faults: dict[str, Diagnostic] = {}  # by cause, so that each is given once
         for field in fork_fields(net.param):
             if not field.is_accepted:

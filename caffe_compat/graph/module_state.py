@@ -18,7 +18,7 @@ from ..layers.data import BatchSource, ResumableSource
 from ..layers.normalization import BatchNorm
 from ..proto.definitions import NetDefinition
 from ..proto.origin import Origin, Source
-from ..proto.schema import LayerParameter, Message, NetParameter, NetState
+from ..proto.schema import LayerParameter, NetParameter, NetState
 from ..proto.weights.keyed import JOINED, unjoin
 from ..rng.stream import RandomStream
 from .module_parts import Averages, JoinedScale, choose_averaging
@@ -106,7 +106,7 @@ def stored(module: Any) -> tuple[tuple[dict[str, Any]], dict[str, Any]]:
     }
 
 
-def _without_state(layer: Layer) -> Message:
+def _without_state(layer: Layer) -> LayerParameter:
     param = copy.deepcopy(layer.param)
     for field in "include", "exclude", "blobs", *["phase"] * (not layer.phase_is_fixed):
         param.ClearField(field)

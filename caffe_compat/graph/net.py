@@ -10,7 +10,7 @@ from ..errors import CaffeError
 from ..layers.base import Layer
 from ..layers.data import ResumableSource
 from ..proto.definitions import NetDefinition
-from ..proto.schema import Message
+from ..proto.schema import NetState
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .build import Builder
@@ -23,7 +23,7 @@ class Net(Graph, nn.Module):
     """The layers that a definition has in one state. Their blobs exist after `initialize`."""
 
     def __init__(
-        self, definition: NetDefinition, state: Message, stream: RandomStream, index: int = 0
+        self, definition: NetDefinition, state: NetState, stream: RandomStream, index: int = 0
     ) -> None:
         """`index` tells apart the nets that share a stream."""
         self._adopt(Builder(definition, state, Noise(stream, index)).build())

@@ -14,7 +14,7 @@ from ..layers.sources import Input, Source
 from ..proto.binary import Shape
 from ..proto.definitions import NetDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import CAFFE_LAYER_TYPES, Message
+from ..proto.schema import CAFFE_LAYER_TYPES, NetState
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .build import Builder
@@ -32,7 +32,7 @@ _MOST_NAMED = 8
 
 class _Recipe(NamedTuple):
     definition: NetDefinition
-    state: Message
+    state: NetState
     given: InputShapes
     runs_python: bool
 
@@ -198,7 +198,7 @@ def _reshape_inputs(layer: Source, given: InputShapes) -> None:
 
 def partial_outline(
     definition: NetDefinition,
-    state: Message,
+    state: NetState,
     input_shapes: InputShapes | None = None,
     runs_python: bool = False,
 ) -> Outline:
@@ -215,7 +215,7 @@ def partial_outline(
 
 def outline(
     definition: NetDefinition,
-    state: Message,
+    state: NetState,
     input_shapes: InputShapes | None = None,
     runs_python: bool = False,
 ) -> Outline:

@@ -5,12 +5,13 @@ It needs only wiring, so it can drop losses and data layers that could not be se
 
 import copy
 from dataclasses import replace
+from typing import Any
 
 from ..errors import printable
 from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import LayerParameter, Message
+from ..proto.schema import LayerParameter
 from .graph import Graph, Node
 from .passes import ancestors, downstream
 from .wiring import connect
@@ -24,7 +25,7 @@ _ACTIVATIONS = {
 }
 
 
-def is_score(param: Message) -> bool:
+def is_score(param: LayerParameter) -> bool:
     """Whether a layer is a loss or an accuracy, be it a fork's or a Python one."""
     kind, name = LAYER_TYPES.get(param.type), param.type + param.python_param.layer
     if kind and param.type != "Python":
@@ -136,7 +137,7 @@ def _unsilenced(graph: Graph, notes: list[str]) -> Graph:
     return graph.changed(nodes)
 
 
-def _if_needed(graph: Graph, node: Node, needed: set[int]) -> Message | None:
+def _if_needed(graph: Graph, node: Node, needed: set[int]) -> LayerParameter | None:
     """A copy of its definition, less what only training reads."""
     param = copy.deepcopy(node.definition.param)
     param.ClearField("loss_weight")
@@ -153,12 +154,15 @@ def _if_needed(graph: Graph, node: Node, needed: set[int]) -> Message | None:
     return param if param.bottom else None
 
 
-def _activation(loss: Node, bottom: str, name: str, taken: set[str]) -> Message:
+def _activation(loss: Node, bottom: str, name: str, taken: set[str]) -> LayerParameter:
     while name in taken:
         name += "_"
     old, kind = loss.definition.param, _ACTIVATIONS[loss.type]
     param = LayerParameter(name=name, type=kind, bottom=[bottom], top=[name])
-    options = {"Accuracy": old.accuracy_param, "InfogainLoss": old.infogain_loss_param}
+    options: dict[str, Any] = {
+        "Accuracy": old.accuracy_param,
+        "InfogainLoss": old.infogain_loss_param,
+    }
     if (axis := options.get(loss.type, old.softmax_param).axis) != 1:
         param.softmax_param.axis = axis
     return param

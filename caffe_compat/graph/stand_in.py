@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..data.transform import Transform, transform_of
 from ..errors import Diagnostic
@@ -14,7 +14,6 @@ from ..layers.pairs import PairSource
 from ..layers.sources import Source
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
-from ..proto.schema import Message
 from ..proto.upgrade_v0 import TRANSFORM_FIELDS
 
 # What to try for records of unknown shape, likeliest first. No two are of one size, so that a
@@ -71,7 +70,7 @@ class StandIn(Source):
         super().__init__(real.definition, real.context)
         self.given, self.guess, self.absent = given, guess, absent_files(real)
         self.reasons = [failure] if failure else [self._not_found(*key) for key in self.absent]
-        self.options: Message = None
+        self.options: Any = None
         if isinstance(real, BatchSource):
             BatchSource.setup(real)
             self.options = real.options

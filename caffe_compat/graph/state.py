@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from ..errors import Diagnostic
 from ..proto.definitions import LayerDefinition
-from ..proto.schema import Message, NetState
+from ..proto.schema import NetState, NetStateRule
 
 
-def merged_state(*states: Message) -> Message:
+def merged_state(*states: NetState) -> NetState:
     """Later states replace the phase and level of earlier ones, and add to their stages."""
     merged = NetState()
     for state in states:
@@ -15,7 +15,7 @@ def merged_state(*states: Message) -> Message:
     return merged
 
 
-def is_included(layer: LayerDefinition, state: Message) -> bool:
+def is_included(layer: LayerDefinition, state: NetState) -> bool:
     include, exclude = layer.param.include, layer.param.exclude
     if include:
         return any(_meets(state, rule) for rule in include)
@@ -28,7 +28,7 @@ def rule_faults(layers: Sequence[LayerDefinition]) -> Iterator[Diagnostic]:
             yield layer.describe("give include rules or exclude rules, not both", "exclude")
 
 
-def _meets(state: Message, rule: Message) -> bool:
+def _meets(state: NetState, rule: NetStateRule) -> bool:
     return (
         (not rule.HasField("phase") or rule.phase == state.phase)
         and (not rule.HasField("min_level") or rule.min_level <= state.level)

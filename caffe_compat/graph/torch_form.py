@@ -10,7 +10,7 @@ from ..layers.base import Layer
 from ..layers.neuron import Power, ReLU
 from ..layers.normalization import BatchNorm
 from ..layers.op import Op
-from ..proto.schema import Message
+from ..proto.schema import FillerParameter
 from .affine import take_norm_and_scale
 from .graph import Graph, Node, Operation
 from .matching import Run, replace_runs
@@ -26,7 +26,7 @@ class Held:
     attribute: str
     value: Tensor
     blob: Tensor
-    filler: Message = None  # None if no filler makes it
+    filler: FillerParameter | None = None  # None if no filler makes it
 
     @property
     def is_parameter(self) -> bool:

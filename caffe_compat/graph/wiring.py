@@ -13,7 +13,7 @@ from itertools import chain, islice
 
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin
-from ..proto.schema import LayerParameter, Message
+from ..proto.schema import LayerParameter, NetState
 from .definition_faults import is_loss, layer_faults, name_faults
 from .graph import Graph, Node
 from .meanings import Interpreter
@@ -24,7 +24,7 @@ MAX_FAULTS = 50  # after which no more are looked for
 UNNAMED_LOSS = "(automatic)"
 
 
-def wire(definition: NetDefinition, state: Message) -> Graph:
+def wire(definition: NetDefinition, state: NetState) -> Graph:
     """Copies of the layers that a net has in this state, connected but not yet set up."""
     if len(definition.layers) > MAX_LAYERS:
         cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
@@ -122,9 +122,9 @@ def _count_uses(layers: Sequence[LayerDefinition]) -> Counter[tuple[int, int]]:
     return uses
 
 
-def unsplit(layers: Sequence[Message]) -> list[tuple[int, Message]]:
+def unsplit(layers: Sequence[LayerParameter]) -> list[tuple[int, LayerParameter]]:
     """Copies of layers that Caffe stored, each with its index, less the Splits that it inserted."""
-    kept, originals, producers = [], dict[str, str](), dict[str, tuple[Message, int]]()
+    kept, originals, producers = [], dict[str, str](), dict[str, tuple[LayerParameter, int]]()
     for index, param in enumerate(map(copy.deepcopy, layers)):
         if not _is_automatic_split(param):
             param.bottom[:] = [originals.get(name, name) for name in param.bottom]
@@ -139,7 +139,7 @@ def unsplit(layers: Sequence[Message]) -> list[tuple[int, Message]]:
     return kept
 
 
-def _is_automatic_split(param: Message) -> bool:
+def _is_automatic_split(param: LayerParameter) -> bool:
     if param.type != "Split" or len(param.bottom) != 1:
         return False
     # Until 2014 the first top kept the bottom's name.

@@ -4,7 +4,7 @@ import operator
 
 from ..ops import arithmetic as ops
 from ..proto.binary import Shape, describe
-from ..proto.schema import FillerParameter, Message, enum_name
+from ..proto.schema import BiasParameter, FillerParameter, ScaleParameter, enum_name
 from .base import MANY, Layer, register_layer
 from .op import Op
 
@@ -15,7 +15,7 @@ class Broadcasting(Layer):
     bottoms = (1, 2)
     caffe_runs_in_place = True
 
-    def operand_shape(self, options: Message, *shapes: Shape) -> Shape:
+    def operand_shape(self, options: ScaleParameter | BiasParameter, *shapes: Shape) -> Shape:
         self.first_axis: int = options.axis
         if len(shapes) == 2:
             return shapes[1]

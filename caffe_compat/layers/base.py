@@ -12,10 +12,10 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import CaffeError
-from ..proto.binary import Shape, blob_fits, blob_shape, blob_to_array, describe
+from ..proto.binary import AnyBlob, Shape, blob_fits, blob_shape, blob_to_array, describe
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.forks import BVLC, fork_defining
-from ..proto.schema import TRAIN, FillerParameter, Message
+from ..proto.schema import TRAIN, FillerParameter
 from ..rng.noise import Noise
 from ..rng.stream import RandomStream
 from .fillers import check_filler, fill
@@ -39,7 +39,7 @@ class Context:
 class BlobSpec:
     name: str
     shape: Shape
-    filler: Message
+    filler: FillerParameter
 
 
 class Layer(nn.Module):
@@ -171,7 +171,11 @@ class Layer(nn.Module):
         return self.bound_op()(*bottoms, **more)
 
     def add_blob(
-        self, name: str, shape: Sequence[int], filler: Message = None, learned: bool = True
+        self,
+        name: str,
+        shape: Sequence[int],
+        filler: FillerParameter | None = None,
+        learned: bool = True,
     ) -> None:
         filler = FillerParameter() if filler is None else filler
         self.check_size(shape)
@@ -204,7 +208,7 @@ class Layer(nn.Module):
             learned = isinstance(getattr(self, spec.name), nn.Parameter)
             setattr(self, spec.name, nn.Parameter(blob) if learned else blob)
 
-    def check_blobs(self, blobs: Sequence[Message], source: str) -> None:
+    def check_blobs(self, blobs: Sequence[AnyBlob], source: str) -> None:
         """Raise unless these stored blobs have the shapes of this layer's."""
         shapes = [spec.shape for spec in self.blob_specs]
         if len(blobs) != len(shapes) or not all(map(blob_fits, blobs, shapes)):
@@ -212,7 +216,7 @@ class Layer(nn.Module):
             ours, theirs = (", ".join(map(describe, s)) or "none" for s in (shapes, stored))
             raise self.error(f"its blobs are {ours}, but those in {source} are {theirs}")
 
-    def arrays_from(self, blobs: Sequence[Message], source: str) -> list[Tensor]:
+    def arrays_from(self, blobs: Sequence[AnyBlob], source: str) -> list[Tensor]:
         """Stored values for this layer's blobs, checked against their shapes."""
         self.check_blobs(blobs, source)
         where = str(self.definition.describe(f"in {source}"))
@@ -282,13 +286,13 @@ class Layer(nn.Module):
             limits = f"from 1 to {MAX_BLOB_SIZE:,} values, on at most 32 axes"
             raise self.error(f"it would make a blob of {describe(shape)}; a blob holds {limits}")
 
-    def check_filler(self, filler: Message, shape: Shape) -> None:
+    def check_filler(self, filler: FillerParameter, shape: Shape) -> None:
         try:
             check_filler(filler, shape)
         except ValueError as cause:
             raise self.error(str(cause), *self._field_of(filler)) from None
 
-    def _field_of(self, filler: Message) -> list[str]:
+    def _field_of(self, filler: FillerParameter) -> list[str]:
         """Where in the layer's options a filler was written."""
         for block, options in self.param.ListFields():
             for field, value in options.ListFields() if block.name.endswith("_param") else ():

@@ -9,50 +9,50 @@ import torch
 from ..ops.fillers import bilinear_, fan
 from ..proto.binary import Shape, describe
 from ..proto.origin import suggestion
-from ..proto.schema import Message, enum_name
+from ..proto.schema import FillerParameter, enum_name
 from ..rng.stream import RandomStream
 
 f32 = np.float32
 
 
-def _constant(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _constant(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     return np.full(shape, filler.value, f32)
 
 
-def _uniform(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _uniform(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     return stream.uniform(math.prod(shape), filler.min, filler.max)
 
 
-def _gaussian(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _gaussian(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     values = stream.normal(math.prod(shape), filler.mean, filler.std)
     if filler.sparse >= 0:
         values *= stream.bernoulli(values.size, f32(filler.sparse) / f32(shape[0]))
     return values
 
 
-def _positive_unitball(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _positive_unitball(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     rows = stream.uniform(math.prod(shape), 0, 1).reshape(shape[0] if shape else 1, -1)
     return rows / rows.cumsum(1)[:, -1:]  # cumsum adds in Caffe's order; sum does not
 
 
-def _fan(filler: Message, shape: Shape) -> np.float32:
+def _fan(filler: FillerParameter, shape: Shape) -> np.float32:
     return f32(fan(shape, enum_name(filler, "variance_norm")))
 
 
-def _xavier(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _xavier(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     bound = math.sqrt(f32(3) / _fan(filler, shape))
     return stream.uniform(math.prod(shape), -bound, bound)
 
 
-def _msra(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _msra(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     return stream.normal(math.prod(shape), 0, math.sqrt(f32(2) / _fan(filler, shape)))
 
 
-def _bilinear(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def _bilinear(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     return bilinear_(torch.from_numpy(np.empty(shape, f32))).numpy()
 
 
-FILLERS: dict[str, Callable[[Message, Shape, RandomStream], np.ndarray]] = {
+FILLERS: dict[str, Callable[[FillerParameter, Shape, RandomStream], np.ndarray]] = {
     "bilinear": _bilinear,
     "constant": _constant,
     "gaussian": _gaussian,
@@ -63,11 +63,11 @@ FILLERS: dict[str, Callable[[Message, Shape, RandomStream], np.ndarray]] = {
 }
 
 
-def fill(filler: Message, shape: Shape, stream: RandomStream) -> np.ndarray:
+def fill(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     return FILLERS[filler.type](filler, shape, stream).reshape(shape)
 
 
-def check_filler(filler: Message, shape: Shape) -> None:
+def check_filler(filler: FillerParameter, shape: Shape) -> None:
     """Raise ValueError unless `fill` can fill this shape."""
     kind = filler.type
     if kind not in FILLERS:

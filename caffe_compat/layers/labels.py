@@ -4,14 +4,19 @@ import math
 from typing import Any
 
 import torch
+from google.protobuf.message import Message
 from torch import Tensor
 from torch.compiler import is_exporting
 
 from ..ops.tensors import widen
 from ..proto.binary import Shape, describe
-from ..proto.schema import Message
 from ..rng.stream import RandomStream
 from .base import Layer
+
+
+def ignored_label(options: Any) -> int | None:
+    """From any block of options that has an `ignore_label`."""
+    return options.ignore_label if options.HasField("ignore_label") else None
 
 
 class Indexed(Layer):
@@ -61,9 +66,7 @@ class Classifying(Indexed):
             raise self.error(f"its first bottom, {describe(scores)}, has no class axis; {fix}")
         self.class_axis = self.axis(axis, scores)
         self.classes = scores[self.class_axis]
-        self.ignored: int | None = (
-            options.ignore_label if options.HasField("ignore_label") else None
-        )
+        self.ignored: int | None = ignored_label(options)
 
     def check_bottoms(self, *shapes: Shape) -> None:
         (scores, labels), axis = shapes[:2], self.class_axis

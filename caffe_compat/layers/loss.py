@@ -8,21 +8,20 @@ from torch import Tensor
 
 from ..ops import loss as ops
 from ..proto.binary import Shape, blob_to_array, describe, read_binary
-from ..proto.schema import BlobProto, Message, enum_name
+from ..proto.schema import BlobProto, LossParameter, enum_name
 from .base import Layer, register_layer
-from .labels import Classifying, Indexed
+from .labels import Classifying, Indexed, ignored_label
 from .op import Op
 
 
-def _counting(options: Message, default: str) -> dict[str, Any]:
+def _counting(options: LossParameter, default: str) -> dict[str, Any]:
     """An op's options from a loss_param. The older `normalize` gives way to `normalization`."""
     mode = default
     if options.HasField("normalization"):
         mode = enum_name(options, "normalization")
     elif options.HasField("normalize"):
         mode = "VALID" if options.normalize else "BATCH_SIZE"
-    ignored = options.ignore_label if options.HasField("ignore_label") else None
-    return {"ignore_label": ignored, "normalization": mode}
+    return {"ignore_label": ignored_label(options), "normalization": mode}
 
 
 class LogLoss(Classifying):

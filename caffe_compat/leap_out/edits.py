@@ -4,12 +4,12 @@ from ..graph.graph import Graph
 from ..layers.neuron import Dropout, ReLU, Sigmoid
 from ..layers.pooling import Pooling
 from ..proto.definitions import LayerDefinition, NetDefinition
-from ..proto.schema import LayerParameter, Message
+from ..proto.schema import ConvolutionParameter, InnerProductParameter, LayerParameter
 
 WIDENABLE = ("Convolution", "Deconvolution", "InnerProduct")
 
 
-def width_options(param: Message) -> Message:
+def width_options(param: LayerParameter) -> ConvolutionParameter | InnerProductParameter:
     return param.inner_product_param if param.type == "InnerProduct" else param.convolution_param
 
 
@@ -55,7 +55,7 @@ def insert(definition: NetDefinition, net: Graph, after: str) -> None:
     options = width_options(new[0])
     options.num_output, options.weight_filler.type = shape[1], "xavier"
     if kind == "Convolution":
-        options.kernel_size.append(1)
+        new[0].convolution_param.kernel_size.append(1)
     if _never_negative(net, value):
         new.append(LayerParameter(name=f"{name}_relu", type="ReLU", bottom=[name], top=[name]))
     position = writers[-1] + 1

@@ -21,7 +21,7 @@ from ..layers.normalization import BatchNorm
 from ..proto.data_paths import locate_data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import FillerParameter, Message
+from ..proto.schema import FillerParameter, SolverState
 from ..proto.text.files import write_text
 from ..rng.stream import RandomStream
 from ..solver.nets import TRAIN_FIELDS, build_nets, net_definitions
@@ -173,7 +173,7 @@ def _write(
     solver: SolverDefinition,
     nets: list[NetDefinition],
     trained: _Trained,
-    state: Message,
+    state: SolverState,
     folder: Path,
 ) -> Path:
     param, (train, *tests) = copy.deepcopy(solver.param), nets

@@ -62,7 +62,7 @@ class Run:
         override(param, definition.origin, options.settings)
         if not param.test_iter:
             raise definition.error("an experiment needs a test net", "test_iter")
-        param.snapshot_format = "BINARYPROTO"
+        param.snapshot_format = param.BINARYPROTO
         param.random_seed = max(param.random_seed, 0) + offset
         self.folder = options.out / subject.name / f"seed-{param.random_seed}"
         param.snapshot_prefix, param.snapshot_after_train = str(self.folder / "run"), True

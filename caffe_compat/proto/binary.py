@@ -4,16 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import CaffeError
 from ..files import Chunk, StrPath, diagnose, read_bytes, write_atomically
-from .schema import BlobProto, Message, PackedBlob, repeats
+from .schema import BlobProto, PackedBlob, repeats
 from .weights.wire import embed
 
 Shape = tuple[int, ...]
+_M = TypeVar("_M", bound=Message)
 
 MAX_MESSAGE_SIZE = 2**31 - 1  # protobuf's, in bytes
 
@@ -22,7 +24,7 @@ _LEGACY_AXES = ("num", "channels", "height", "width")
 
 @dataclass(frozen=True, eq=False)
 class StoredBlob:
-    """A BlobProto whose values are in flat arrays. The functions here take either."""
+    """A BlobProto whose values are in flat arrays."""
 
     shape: Shape
     data: np.ndarray
@@ -43,7 +45,7 @@ class StoredBlob:
             raise CaffeError(f"{where}: {held}")
         return self.data.reshape(self.shape)
 
-    def header(self) -> Message:
+    def header(self) -> BlobProto:
         if self.legacy:
             return BlobProto(**dict(zip(_LEGACY_AXES, self.shape, strict=True)))
         return BlobProto(shape={"dim": self.shape})
@@ -57,11 +59,13 @@ class StoredBlob:
         return [self.header().SerializeToString(), *_floats("data", self.data), *diffs]
 
 
+AnyBlob = BlobProto | StoredBlob
+
 # In the place of a blob that a file leaves out, as the HDF5 form does with shared ones.
 ABSENT = StoredBlob((), np.empty(0, np.float32))
 
 
-def read_binary(path: StrPath, message: Message, kind: str) -> Message:
+def read_binary(path: StrPath, message: _M, kind: str) -> _M:
     check_start(path)
     check_size(path, Path(path).stat().st_size)
     try:
@@ -70,10 +74,10 @@ def read_binary(path: StrPath, message: Message, kind: str) -> Message:
         raise unreadable(path, kind) from None
 
 
-def parse(root: Message, content: bytes) -> Message:
+def parse(root: _M, content: bytes) -> _M:
     """Fill a message, with every string a str."""
     root.ParseFromString(content)
-    pending = [root]
+    pending: list[Message] = [root]
     while pending:
         for field, value in (message := pending.pop()).ListFields():
             listed = repeats(field)
@@ -111,13 +115,13 @@ def unreadable(path: StrPath, kind: str) -> CaffeError:
     )
 
 
-def is_legacy(blob: Message) -> bool:
+def is_legacy(blob: AnyBlob) -> bool:
     if isinstance(blob, StoredBlob):
         return blob.legacy
     return any(blob.HasField(axis) for axis in _LEGACY_AXES)
 
 
-def blob_shape(blob: Message) -> Shape:
+def blob_shape(blob: AnyBlob) -> Shape:
     if isinstance(blob, StoredBlob):
         return blob.shape
     if is_legacy(blob):
@@ -125,13 +129,13 @@ def blob_shape(blob: Message) -> Shape:
     return tuple(blob.shape.dim)
 
 
-def blob_fits(blob: Message, shape: Sequence[int]) -> bool:
+def blob_fits(blob: AnyBlob, shape: Sequence[int]) -> bool:
     """A four-axis blob of the old kind also fits a shape that lacks its leading 1s."""
     padding = (1,) * (4 - len(shape)) if is_legacy(blob) else ()
     return blob_shape(blob) == (*padding, *shape)
 
 
-def blob_to_array(blob: Message, where: str) -> np.ndarray:
+def blob_to_array(blob: AnyBlob, where: str) -> np.ndarray:
     """A StoredBlob's own values, or a copy of a message's."""
     if isinstance(blob, StoredBlob):
         return blob.array(where)
@@ -143,7 +147,7 @@ def blob_to_array(blob: Message, where: str) -> np.ndarray:
     return StoredBlob(blob_shape(blob), values.astype(np.float32)).array(where)
 
 
-def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> Message:
+def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> BlobProto:
     return BlobProto.FromString(b"".join(blob_chunks(np.asarray(array), diff)))
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from google.protobuf.message import Message
+
 from .origin import Origin
-from .schema import Message, repeats
+from .schema import NetParameter, repeats
 
 _FIELDS = ("source", "mean_file", "meanfile")
 
 
-def data_paths(net: Message) -> Iterator[tuple[Message, str]]:
+def data_paths(net: NetParameter) -> Iterator[tuple[Message, str]]:
     """Each block of options with the name of such a field that it sets."""
     for layer in net.layer:
         for block, options in layer.ListFields():
@@ -17,7 +19,7 @@ def data_paths(net: Message) -> Iterator[tuple[Message, str]]:
                 yield from ((options, f.name) for f, _ in options.ListFields() if f.name in _FIELDS)
 
 
-def locate_data_paths(net: Message, origin: Origin) -> None:
+def locate_data_paths(net: NetParameter, origin: Origin) -> None:
     """Name from the working directory the data that was found beside the net's file."""
     for options, field in data_paths(net):
         if place := origin.locate(getattr(options, field)):

@@ -8,14 +8,14 @@ from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
 from .forks import choice
 from .origin import Origin, Source
-from .schema import Message, NetParameter, SolverParameter
+from .schema import LayerParameter, NetParameter, SolverParameter
 from .text.files import override, read_net_or_solver, read_text, use_forward_slashes
 from .upgrade import upgrade_net, upgrade_solver
 
 
 @dataclass(frozen=True)
 class LayerDefinition:
-    param: Message
+    param: LayerParameter
     origin: Origin
     fork: str = ""  # whose meaning its type has, once the net is wired
 
@@ -31,7 +31,7 @@ class LayerDefinition:
 
 
 class NetDefinition:
-    def __init__(self, param: Message, origin: Origin) -> None:
+    def __init__(self, param: NetParameter, origin: Origin) -> None:
         origins = upgrade_net(param, origin)
         self.param = param
         self.origin = origin
@@ -43,7 +43,7 @@ class NetDefinition:
 
 @dataclass(frozen=True)
 class SolverDefinition:
-    param: Message
+    param: SolverParameter
     origin: Origin
 
     def error(self, cause: str, *fields: str) -> CaffeError:
@@ -78,6 +78,7 @@ def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | 
         use_forward_slashes(param, origin)
     if isinstance(param, NetParameter):
         return NetDefinition(param, origin)
+    assert isinstance(param, SolverParameter)
     upgrade_solver(param, origin)
     return SolverDefinition(param, origin)
 

@@ -7,10 +7,12 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import NamedTuple
 
+from google.protobuf.message import Message
+
 from ..errors import CaffeError, excerpt
 from ..files import StrPath
 from .origin import suggestion
-from .schema import ADDED, Message, repeats
+from .schema import ADDED, repeats
 
 BVLC = "bvlc"
 HOMES = {BVLC: "BVLC/caffe", **ADDED.homes}

@@ -117,4 +117,5 @@ def _number(name: str) -> int:
 def _marks(descriptor: Any) -> dict[int, Any]:
     if not descriptor.HasField("options"):
         return {}
-    return {mark.field_number: mark.data for mark in UnknownFieldSet(descriptor.options)}
+    marks: Any = UnknownFieldSet(descriptor.options)
+    return {mark.field_number: mark.data for mark in marks}

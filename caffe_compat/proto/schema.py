@@ -7,14 +7,15 @@ a descriptor set, which unlike generated code loads on every protobuf release.
 import copyreg
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.message import Message
 
 from .merge import compiled, merge_forks
 
-# Classes made at run time have no static type.
-Message: TypeAlias = Any
+if TYPE_CHECKING:  # a stub, which tools/type-schema writes
+    from caffe_messages import *  # noqa: F403
 
 TRAIN, TEST = 0, 1
 
@@ -50,8 +51,8 @@ def message_class(name: str) -> Any:
 
 def enum_name(message: Message, field: str) -> str:
     """The value of an enum field as a prototxt spells it."""
-    values = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number
-    return str(values[getattr(message, field)].name)
+    enum: Any = message.DESCRIPTOR.fields_by_name[field].enum_type
+    return str(enum.values_by_number[getattr(message, field)].name)
 
 
 def is_repeated(message: Message, field: str) -> bool:
@@ -72,18 +73,7 @@ def _pickle(message: Message) -> tuple[Any, ...]:
     return _unpickle, (message.DESCRIPTOR.name, message.SerializePartialToString())
 
 
-# Modules hold messages, and torch.save(module) cannot find these classes by name.
 for _name in FILE.message_types_by_name:
+    globals()[_name] = message_class(_name)
+    # Modules hold messages, and torch.save(module) cannot find these classes by name.
     copyreg.pickle(message_class(_name), _pickle)
-
-BlobProto = message_class("BlobProto")
-Datum = message_class("Datum")
-FillerParameter = message_class("FillerParameter")
-LayerParameter = message_class("LayerParameter")
-NetParameter = message_class("NetParameter")
-NetState = message_class("NetState")
-PackedBlob = message_class("PackedBlob")
-ResumeState = message_class("ResumeState")
-SolverParameter = message_class("SolverParameter")
-StoredWeights = message_class("StoredWeights")
-SolverState = message_class("SolverState")

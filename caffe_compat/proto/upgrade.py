@@ -1,7 +1,15 @@
 """Old ways of writing a net or a solver, brought up to date as Caffe does on reading a file."""
 
 from .origin import Origin
-from .schema import ADDED, CAFFE_LAYER_TYPES, LayerParameter, Message, enum_name
+from .schema import (
+    ADDED,
+    CAFFE_LAYER_TYPES,
+    LayerParameter,
+    NetParameter,
+    SolverParameter,
+    V1LayerParameter,
+    enum_name,
+)
 from .upgrade_v0 import TRANSFORM_FIELDS, upgrade_v0
 
 _V1_TYPES = {name.replace("With", "").upper(): name for name in CAFFE_LAYER_TYPES}
@@ -14,7 +22,7 @@ _V1_PARAM_SPECS = {
 _SOLVER_TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
 
 
-def upgrade_net(net: Message, origin: Origin) -> list[Origin]:
+def upgrade_net(net: NetParameter, origin: Origin) -> list[Origin]:
     """Upgrade in place, and return where each of the resulting layers was written."""
     if net.layers and net.layer:
         raise origin.at("layers").error("a net cannot mix `layers` (the old form) with `layer`")
@@ -36,7 +44,7 @@ def upgrade_net(net: Message, origin: Origin) -> list[Origin]:
     return origins
 
 
-def upgrade_solver(solver: Message, origin: Origin) -> None:
+def upgrade_solver(solver: SolverParameter, origin: Origin) -> None:
     if solver.HasField("solver_type"):
         if solver.HasField("type"):
             raise origin.at("solver_type").error("give `type` or the old `solver_type`, not both")
@@ -44,7 +52,7 @@ def upgrade_solver(solver: Message, origin: Origin) -> None:
         solver.ClearField("solver_type")
 
 
-def _from_v1(old: Message) -> Message:
+def _from_v1(old: V1LayerParameter) -> LayerParameter:
     moved = {"type", *_V1_PARAM_SPECS}
     layer = LayerParameter(**{f.name: v for f, v in old.ListFields() if f.name not in moved})
     name = enum_name(old, "type")
@@ -59,7 +67,7 @@ def _from_v1(old: Message) -> Message:
     return layer
 
 
-def _input_layer(net: Message, origin: Origin) -> Message:
+def _input_layer(net: NetParameter, origin: Origin) -> LayerParameter:
     layer = LayerParameter(name="input", type="Input", top=net.input)
     if len(net.input_shape) == len(net.input):
         layer.input_param.shape.extend(net.input_shape)

@@ -1,8 +1,12 @@
 """The format of 2013, `layers { layer { ... } }`, rewritten as V1."""
 
+from typing import Any
+
+from google.protobuf.message import Message
+
 from ..glog import log
 from .origin import Origin
-from .schema import Message, is_repeated
+from .schema import NetParameter, V1LayerParameter, is_repeated
 
 # Types that V1 spells otherwise than in capitals, each with the V1 field that takes its options.
 _TYPES = {
@@ -23,9 +27,9 @@ _OF_THE_LAYER = ("name", "blobs", "blobs_lr", "weight_decay", "hdf5_output_param
 TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 
-def upgrade_v0(net: Message, origins: list[Origin]) -> list[Origin]:
+def upgrade_v0(net: NetParameter, origins: list[Origin]) -> list[Origin]:
     """Rewrite `net.layers`, folding padding layers away. Returns the origins of those that stay."""
-    paddings: dict[str, Message] = {}
+    paddings: dict[str, V1LayerParameter] = {}
     kept = []
     for layer, origin in zip(net.layers, origins, strict=True):
         for i, bottom in enumerate(layer.bottom):
@@ -44,7 +48,7 @@ def upgrade_v0(net: Message, origins: list[Origin]) -> list[Origin]:
     return [origin for _, origin in kept]
 
 
-def _upgraded(old: Message, origin: Origin) -> Message:
+def _upgraded(old: V1LayerParameter, origin: Origin) -> V1LayerParameter:
     layer, kind = type(old)(bottom=old.bottom, top=old.top), old.layer.type
     name, options = _TYPES.get(kind, (kind.upper(), f"{kind}_param"))
     if name not in type(old).LayerType.keys():  # noqa: SIM118 (no mapping)
@@ -63,6 +67,6 @@ def _upgraded(old: Message, origin: Origin) -> Message:
     return layer
 
 
-def _assign(message: Message, field: str, value: Message) -> None:
+def _assign(message: Message, field: str, value: Any) -> None:
     listed = [value] if is_repeated(message, field) and isinstance(value, int) else value
     message.MergeFrom(type(message)(**{field: listed}))

@@ -7,7 +7,7 @@ from typing import Any
 from ..files import StrPath, write_atomically
 from ..proto.definitions import NetDefinition
 from ..proto.origin import Origin, Source
-from ..proto.schema import Message, NetState
+from ..proto.schema import NetParameter, NetState
 from ..views.draw import drawing
 from ..views.subject import Subject
 
@@ -15,7 +15,7 @@ _FORMATS = {"raw": "dot", "jpeg": "jpg"}  # pydot's other names for them
 
 
 def draw_net(
-    caffe_net: Message,
+    caffe_net: NetParameter,
     rankdir: str,
     ext: str = "png",
     phase: int | None = None,
@@ -33,7 +33,7 @@ def draw_net(
 
 
 def draw_net_to_file(
-    caffe_net: Message,
+    caffe_net: NetParameter,
     filename: StrPath,
     rankdir: str = "LR",
     phase: int | None = None,
@@ -44,7 +44,7 @@ def draw_net_to_file(
 
 
 def get_pydot_graph(
-    caffe_net: Message,
+    caffe_net: NetParameter,
     rankdir: str,
     label_edges: bool = True,
     phase: int | None = None,

@@ -8,15 +8,15 @@ import numpy as np
 from ..files import StrPath
 from ..proto import caffe_pb2  # noqa: F401  (scripts reach it as caffe.io.caffe_pb2)
 from ..proto.binary import array_to_blob, blob_shape
-from ..proto.schema import Datum, Message, message_class
+from ..proto.schema import BlobProto, Datum, message_class
 
 
-def blobproto_to_array(blob: Message, return_diff: bool = False) -> np.ndarray:
+def blobproto_to_array(blob: BlobProto, return_diff: bool = False) -> np.ndarray:
     values = blob.diff if return_diff else blob.double_data or blob.data
     return np.array(values, float).reshape(blob_shape(blob))
 
 
-def array_to_blobproto(arr: np.ndarray, diff: np.ndarray | None = None) -> Message:
+def array_to_blobproto(arr: np.ndarray, diff: np.ndarray | None = None) -> BlobProto:
     return array_to_blob(arr, diff)
 
 
@@ -31,7 +31,7 @@ def blobprotovector_str_to_arraylist(serialised: bytes) -> list[np.ndarray]:
     )
 
 
-def array_to_datum(arr: np.ndarray, label: int | None = None) -> Message:
+def array_to_datum(arr: np.ndarray, label: int | None = None) -> Datum:
     if arr.ndim != 3:
         raise ValueError(f"a Datum is channels x height x width, not {arr.shape}")
     values = (
@@ -42,7 +42,7 @@ def array_to_datum(arr: np.ndarray, label: int | None = None) -> Message:
     )
 
 
-def datum_to_array(datum: Message) -> np.ndarray:
+def datum_to_array(datum: Datum) -> np.ndarray:
     values = (
         np.frombuffer(datum.data, np.uint8).copy()
         if datum.data

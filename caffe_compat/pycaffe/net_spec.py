@@ -4,7 +4,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from ..proto.schema import LayerParameter, Message, NetParameter, is_repeated, message_class
+from google.protobuf.message import Message
+
+from ..proto.schema import LayerParameter, NetParameter, is_repeated, message_class
 
 
 def param_name_dict() -> dict[str, str]:
@@ -33,7 +35,7 @@ class Top:
     def __init__(self, fn: Function, n: int) -> None:
         self.fn, self.n = fn, n
 
-    def to_proto(self) -> Message:
+    def to_proto(self) -> NetParameter:
         return to_proto(self)
 
 
@@ -64,11 +66,11 @@ class NetSpec:
 
     __setattr__ = __setitem__
 
-    def to_proto(self) -> Message:
+    def to_proto(self) -> NetParameter:
         return _write(self.tops.values(), {top: name for name, top in self.tops.items()})
 
 
-def to_proto(*tops: Top) -> Message:
+def to_proto(*tops: Top) -> NetParameter:
     return _write(tops, {})
 
 
@@ -83,8 +85,8 @@ def _in_order(ends: Iterable[Top | Function]) -> Iterator[Function]:
             yield function
 
 
-def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> Message:
-    net, counts, written = NetParameter(), Counter[str](), dict[Function, Message]()
+def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> NetParameter:
+    net, counts, written = NetParameter(), Counter[str](), dict[Function, LayerParameter]()
     groups = param_name_dict()
 
     def name_of(item: Top | Function) -> str:
@@ -98,7 +100,7 @@ def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> 
         layer.bottom.extend(written[top.fn].top[top.n] for top in function.inputs)
         layer.top.extend(list(layer.bottom) if function.in_place else map(name_of, function.tops))
         layer.name = name_of(function.tops[0] if function.tops else function)
-        options = getattr(layer, f"{groups.get(function.type_name)}_param", None)
+        options: Any = getattr(layer, f"{groups.get(function.type_name)}_param", None)
         for key, value in function.params.items():
             own = options is not None and key in options.DESCRIPTOR.fields_by_name
             assign_proto(options if own else layer, key, value)

@@ -9,7 +9,7 @@ from ..files import StrPath
 from ..layers.data import BatchSource
 from ..proto.definitions import SolverDefinition, read_solver
 from ..proto.forks import choosing
-from ..proto.schema import Message
+from ..proto.schema import SolverParameter
 from . import session
 from .nccl import NCCL
 from .net import Net
@@ -116,7 +116,7 @@ class Solver:
         return f"<Solver {self._core.definition.origin}: {parts}>"
 
 
-def _as_rank(param: Message, rank: int) -> None:
+def _as_rank(param: SolverParameter, rank: int) -> None:
     """As in Caffe, rank k has seed + k, and only rank 0 displays, tests and snapshots."""
     if not rank:
         return

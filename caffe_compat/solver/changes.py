@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import CaffeError, printable
 from ..files import StrPath
@@ -18,7 +18,14 @@ from ..graph.net import Net
 from ..graph.wiring import unsplit
 from ..proto.binary import parse
 from ..proto.definitions import SolverDefinition
-from ..proto.schema import LayerParameter, Message, NetParameter, ResumeState, repeats
+from ..proto.schema import (
+    LayerParameter,
+    NetParameter,
+    ResumeState,
+    SolverParameter,
+    SolverState,
+    repeats,
+)
 from ..proto.weights.files import read_weights
 from ..proto.weights.hdf5 import is_hdf5
 from ..proto.weights.stored import numbered
@@ -33,7 +40,7 @@ _INCIDENTAL = """
 _MOST_LINES = 20
 
 
-def training_of(solver: Message, net: Net, precision: str) -> Message:
+def training_of(solver: SolverParameter, net: Net, precision: str) -> ResumeState.Training:
     training = ResumeState.Training(solver=solver, precision=precision)
     for name in *_NETS, *_INCIDENTAL:
         training.solver.ClearField(name)
@@ -43,7 +50,7 @@ def training_of(solver: Message, net: Net, precision: str) -> Message:
     return training
 
 
-def settings_checksum(solver: Message, net: Net) -> int:
+def settings_checksum(solver: SolverParameter, net: Net) -> int:
     solver = copy.deepcopy(solver)
     for incidental in "max_iter", "display", "snapshot", "snapshot_prefix":
         solver.ClearField(incidental)
@@ -52,7 +59,7 @@ def settings_checksum(solver: Message, net: Net) -> int:
 
 
 def warn_of_changes(
-    path: StrPath, state: Message, solver: SolverDefinition, net: Net, precision: str
+    path: StrPath, state: SolverState, solver: SolverDefinition, net: Net, precision: str
 ) -> None:
     now, saved = training_of(solver.param, net, precision), state.resume
     if saved.HasField("training"):
@@ -70,7 +77,9 @@ def warn_of_changes(
         log.warning(f"    {printable(line)}")
 
 
-def _settings(was: Message, now: Message, solver: SolverDefinition) -> Iterator[str]:
+def _settings(
+    was: ResumeState.Training, now: ResumeState.Training, solver: SolverDefinition
+) -> Iterator[str]:
     for field, change in _changes(was.solver, now.solver):
         if field != "max_iter" or now.solver.lr_policy == "poly":  # whose rates follow from it
             yield f"{solver.origin.at(field)}: {change}"
@@ -78,7 +87,9 @@ def _settings(was: Message, now: Message, solver: SolverDefinition) -> Iterator[
         yield f"--precision is {now.precision}, and was {was.precision}"
 
 
-def _layers(was: Sequence[Message], now: Sequence[Message], net: Net) -> Iterator[str]:
+def _layers(
+    was: Sequence[LayerParameter], now: Sequence[LayerParameter], net: Net
+) -> Iterator[str]:
     old, new = _by_name(was), _by_name(now)
     places = dict(numbered((layer.name, layer.definition) for layer in net.sequence))
     for key, layer in new.items():
@@ -93,12 +104,12 @@ def _layers(was: Sequence[Message], now: Sequence[Message], net: Net) -> Iterato
         yield f"{net.origin}: its layers are in another order"
 
 
-def _by_name(layers: Sequence[Message]) -> dict[tuple[str, int], Message]:
+def _by_name(layers: Sequence[LayerParameter]) -> dict[tuple[str, int], LayerParameter]:
     """As if no Split had been inserted, since any edit nearby renames those and their tops."""
     return dict(numbered((layer.name, layer) for _, layer in unsplit(layers)))
 
 
-def _layers_of_model(path: Path, state: Message, net: Net) -> Iterator[str]:
+def _layers_of_model(path: Path, state: SolverState, net: Net) -> Iterator[str]:
     """Only names and types, since forks number their options differently. HDF5 has no types."""
     with suppress(CaffeError, DecodeError):
         if not is_hdf5(model := find_model(path, state.learned_net)):
@@ -107,7 +118,7 @@ def _layers_of_model(path: Path, state: Message, net: Net) -> Iterator[str]:
                 yield from _layers(_bare(was), _bare(x.param for x in net.sequence), net)
 
 
-def _bare(layers: Iterable[Message]) -> list[Message]:
+def _bare(layers: Iterable[LayerParameter]) -> list[LayerParameter]:
     return [LayerParameter(name=x.name, type=x.type) for _, x in unsplit(list(layers))]
 
 

@@ -3,11 +3,13 @@
 import copy
 import logging
 
+from google.protobuf.message import Message
+
 from ..glog import experiment_log
 from ..graph.state import is_included
 from ..proto.data_paths import locate_data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
-from ..proto.schema import Message
+from ..proto.schema import NetParameter, NetState
 from ..proto.text.as_values import to_plain
 from ..proto.text.syntax import prototxt
 from .nets import net_states
@@ -31,7 +33,7 @@ def _log_parameters(kind: str, param: Message) -> None:
     experiment_log.info(f"Initializing {kind} from parameters: \n{text}")
 
 
-def _as_run(definition: NetDefinition, state: Message) -> Message:
+def _as_run(definition: NetDefinition, state: NetState) -> NetParameter:
     """The layers of this state. Data found beside the net is named from the working directory."""
     net = copy.deepcopy(definition.param)
     net.state.CopyFrom(state)

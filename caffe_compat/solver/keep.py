@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..files import StrPath
-from ..proto.schema import Message, ResumeState
+from ..proto.schema import ResumeState
 from .names import SnapshotNames
 from .state import checksum
 
@@ -19,10 +19,12 @@ class Keeper:
 
     def __init__(self, names: SnapshotNames, count: int) -> None:
         self._names, self._count = names, count
-        self.written: list[Message] = []  # oldest first
+        self.written: list[ResumeState.Written] = []  # oldest first
         self._score = -math.inf
 
-    def resume(self, written: Iterable[Message], spared: Iterable[StrPath] = ()) -> None:
+    def resume(
+        self, written: Iterable[ResumeState.Written], spared: Iterable[StrPath] = ()
+    ) -> None:
         models = {Path(path).resolve() for path in spared}
         present = (each for each in written if self._model(each).exists())
         self.written = [each for each in present if self._model(each).resolve() not in models]
@@ -51,5 +53,5 @@ class Keeper:
                     Path(path).unlink(missing_ok=True)
         self.written = [each for each in older if each is best] + newest
 
-    def _model(self, entry: Message) -> Path:
+    def _model(self, entry: ResumeState.Written) -> Path:
         return Path(self._names.pair(entry.iter)[0])

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ..errors import CaffeError
 from ..glog import log
-from ..proto.schema import Message
+from ..proto.schema import SolverState
 from ..proto.weights.files import read_weights
 from .names import SnapshotNames
 from .state import find_model, read_state
 
 
-def standing(state: Message) -> tuple[int, int]:
+def standing(state: SolverState) -> tuple[int, int]:
     """Greater for a later run, and within a run for a later iteration."""
     return state.resume.run, state.iter
 
@@ -51,11 +51,11 @@ def latest_snapshot(names: SnapshotNames) -> Path | None:
     return _first_whole(later, states) or newest
 
 
-def _marks(state: Message) -> tuple[int, int]:
+def _marks(state: SolverState) -> tuple[int, int]:
     return state.resume.first_weights, state.resume.settings
 
 
-def _first_whole(paths: Iterable[Path], states: dict[Path, Message]) -> Path | None:
+def _first_whole(paths: Iterable[Path], states: dict[Path, SolverState]) -> Path | None:
     for path in paths:
         try:
             read_state(path)

@@ -9,7 +9,7 @@ from ..graph.net import Net
 from ..graph.state import merged_state
 from ..lint.hazards import hazards
 from ..proto.definitions import NetDefinition, SolverDefinition, read_net
-from ..proto.schema import TEST, TRAIN, Message, NetState, is_repeated
+from ..proto.schema import TEST, TRAIN, NetState, is_repeated
 from ..rng.stream import RandomStream
 from .rules import make_update
 
@@ -49,7 +49,7 @@ def net_definitions(solver: SolverDefinition) -> list[NetDefinition]:
     return [train, *tests]
 
 
-def net_states(solver: SolverDefinition, definitions: list[NetDefinition]) -> list[Message]:
+def net_states(solver: SolverDefinition, definitions: list[NetDefinition]) -> list[NetState]:
     """The state of each of those nets, or of the first few."""
     param = solver.param
     wanted = [(TRAIN, param.train_state)]

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,7 +14,7 @@ from ..errors import CaffeError
 from ..glog import log
 from ..graph.net import Net
 from ..layers.base import Layer
-from ..proto.schema import Message, ResumeState
+from ..proto.schema import ResumeState, SolverParameter
 from .changes import settings_checksum
 
 VERSION = 1
@@ -25,7 +25,7 @@ _L = TypeVar("_L", bound=Layer)
 class RunState:
     def __init__(
         self,
-        solver: Message,
+        solver: SolverParameter,
         nets: Sequence[Net],
         loss_window: deque[float],
         loss_scale: LossScale | None,
@@ -36,7 +36,7 @@ class RunState:
         self._stream, self._settings = nets[0].noise.stream, settings_checksum(solver, nets[0])
         self.first_weights = 0  # the checksum of the weights that the run started from
 
-    def save(self) -> Message:
+    def save(self) -> ResumeState:
         """The state of all the ranks. Each of them must call this."""
         own = ResumeState(random_state=self._stream.state, net=map(_save_net, self._nets))
         root, *others = self._ranks.gather(own)
@@ -52,7 +52,7 @@ class RunState:
             settings=self._settings,
         )
 
-    def restore(self, saved: Message, where: str) -> None:
+    def restore(self, saved: ResumeState, where: str) -> None:
         """Nets and data layers that the snapshot does not know start from their beginning."""
         if saved.version > VERSION:
             raise CaffeError(f"{where}: written by a newer caffe-compat; upgrade to resume it")
@@ -83,7 +83,7 @@ class RunState:
                 layer.seek(replace(layer.position, records_read=share))
 
 
-def _save_net(net: Net) -> Message:
+def _save_net(net: Net) -> ResumeState.Net:
     feeds = [{"layer": layer.name, **vars(layer.position)} for layer in net.data_layers]
     parts = ((layer.name, layer.carried()) for layer in net.sequence)
     carried = [
@@ -94,7 +94,7 @@ def _save_net(net: Net) -> Message:
     return ResumeState.Net(noise=net.noise.counter.tolist(), feed=feeds, carried=carried)
 
 
-def _restore_net(net: Net, stored: Message, with_seeds: bool) -> None:
+def _restore_net(net: Net, stored: ResumeState.Net, with_seeds: bool) -> None:
     if with_seeds and len(stored.noise) == 2:
         net.noise.counter.copy_(torch.tensor(list(stored.noise)))
     for layer, feed in _paired(net.data_layers, stored.feed):
@@ -105,7 +105,7 @@ def _restore_net(net: Net, stored: Message, with_seeds: bool) -> None:
             each.resume([list(part.double_data) for part in carried.part])
 
 
-def _paired(layers: Sequence[_L], saved: Sequence[Message]) -> Iterator[tuple[_L, Message]]:
+def _paired(layers: Sequence[_L], saved: Sequence[Any]) -> Iterator[tuple[_L, Any]]:
     """Each layer with the next saved entry of its name, if there is one."""
     left = list(saved)
     for layer in layers:

@@ -16,7 +16,7 @@ from ..engine.update import Constants, Update
 from ..errors import CaffeError
 from ..proto.definitions import SolverDefinition
 from ..proto.origin import suggestion
-from ..proto.schema import Message
+from ..proto.schema import SolverParameter
 
 
 def sgd(
@@ -92,7 +92,7 @@ def make_update(solver: SolverDefinition) -> Update:
     )
 
 
-def _faults(param: Message) -> Iterator[tuple[str, str]]:
+def _faults(param: SolverParameter) -> Iterator[tuple[str, str]]:
     if param.type not in RULES:
         hint = suggestion(param.type, RULES) or f"; the types are {', '.join(RULES)}"
         yield "type", f'there is no solver type "{param.type}"{hint}'

@@ -19,7 +19,7 @@ from ..graph.net import Net
 from ..graph.weights import check_savable, write_model
 from ..proto.binary import check_size
 from ..proto.definitions import SolverDefinition
-from ..proto.schema import Message
+from ..proto.schema import SolverState
 from ..proto.weights import hdf5
 from .claim import claimed
 from .keep import Keeper
@@ -72,7 +72,7 @@ class SnapshotWriter:
             if release:
                 release()
 
-    def write(self, state: Message) -> None:
+    def write(self, state: SolverState) -> None:
         """Copy the arena now and write it in the background. `state` lacks only the arrays."""
         self.wait()
         self.claim()
@@ -114,7 +114,7 @@ class SnapshotWriter:
         if self._writing and self._writing.done():
             self.wait()
 
-    def resumed_from(self, path: StrPath, state: Message, spared: Iterable[StrPath]) -> None:
+    def resumed_from(self, path: StrPath, state: SolverState, spared: Iterable[StrPath]) -> None:
         """Resuming a prefix's last snapshot continues its run. Any other starts a new one."""
         self.wait()
         is_here = any(map(Path(path).samefile, filter(Path.exists, self.names.states())))
@@ -137,7 +137,7 @@ class SnapshotWriter:
                 return filecmp.cmp(model, new_model, shallow=False)
         return False
 
-    def _sign(self, state: Message, model_checksum: int) -> None:
+    def _sign(self, state: SolverState, model_checksum: int) -> None:
         self._run = self._run or last_standing(self.names)[0] + 1
         if state.HasField("resume"):  # a leap-out from Caffe's snapshot has none
             state.resume.run, state.resume.model = self._run, model_checksum

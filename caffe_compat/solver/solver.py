@@ -21,7 +21,7 @@ from ..graph.net import Net
 from ..graph.weights import share_weights
 from ..load import load_weights
 from ..proto.definitions import SolverDefinition
-from ..proto.schema import Message, SolverState
+from ..proto.schema import ResumeState, SolverState
 from ..proto.weights.files import read_weights
 from ..rng.stream import RandomStream
 from .changes import training_of, warn_of_changes
@@ -86,7 +86,7 @@ class Solver:
         self.iter = 0
         self._losses: deque[float] = deque(maxlen=param.average_loss)
         self.run_state = RunState(param, nets, self._losses, self.train_step.loss_scale, ranks)
-        self._before_test: Message | None = None
+        self._before_test: ResumeState | None = None
         self._display = Display(self.net, param.display, self.iter)
 
     def new_runner(self, net: Net, passes: int) -> Runner:
@@ -111,13 +111,13 @@ class Solver:
     def restore(self, path: StrPath, spared: Sequence[StrPath] = ()) -> None:
         """`keep` deletes none of the `spared` models, even if this run wrote them."""
         log.info(f"Resuming from {path}")
-        loaded = None
+        loaded = SolverState()
         if self.ranks.is_root:
             saved = read_state(path, with_history=False)
             warn_of_changes(path, saved, self.definition, self.net, self.engine.precision)
             loaded = load_snapshot(path, self.net, self.arena)
             self.snapshots.resumed_from(path, loaded, spared)
-        state: Message = self.ranks.gather(loaded)[0]
+        state = self.ranks.gather(loaded)[0]
         start_alike(self.arena, self.ranks)
         self.iter, self.schedule.current_step = state.iter, max(state.current_step, 0)
         if state.HasField("resume"):

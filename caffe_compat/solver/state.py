@@ -26,18 +26,18 @@ from ..proto.binary import (
     read_binary,
     unreadable,
 )
-from ..proto.schema import Message, SolverState
+from ..proto.schema import SolverState
 from ..proto.weights import hdf5
 from ..proto.weights.files import read_weights
 from ..proto.weights.wire import embed, filtered
 
 
-def write_state(path: StrPath, state: Message, history: Iterable[np.ndarray]) -> None:
+def write_state(path: StrPath, state: SolverState, history: Iterable[np.ndarray]) -> None:
     blobs = (embed(SolverState, "history", blob_chunks(array)) for array in history)
     write_atomically(path, chain([state.SerializeToString()], chain.from_iterable(blobs)))
 
 
-def read_state(path: StrPath, with_history: bool = True) -> Message:
+def read_state(path: StrPath, with_history: bool = True) -> SolverState:
     """Without its history, a state of any size is read at once."""
     if str(path).removesuffix(".h5").endswith(".caffemodel"):
         raise CaffeError(f"{path}: -snapshot takes a .solverstate; a .caffemodel goes to -weights")
@@ -52,21 +52,21 @@ def read_state(path: StrPath, with_history: bool = True) -> Message:
     return state
 
 
-def _read_all_but_history(path: StrPath) -> Message:
+def _read_all_but_history(path: StrPath) -> SolverState:
     check_start(path)
     with Path(path).open("rb") as file:
 
         def skip(length: int) -> None:
             file.seek(length, os.SEEK_CUR)
 
-        size, filters = Path(path).stat().st_size, {SolverState.HISTORY_FIELD_NUMBER: skip}
+        history = SolverState.DESCRIPTOR.fields_by_name["history"].number
         try:
-            return parse(SolverState(), filtered(file, size, filters))
+            return parse(SolverState(), filtered(file, Path(path).stat().st_size, {history: skip}))
         except (DecodeError, UnicodeError):
             raise unreadable(path, "solverstate") from None
 
 
-def load_snapshot(path: StrPath, net: Net, arena: Arena) -> Message:
+def load_snapshot(path: StrPath, net: Net, arena: Arena) -> SolverState:
     """Load a solverstate's history and its model's weights, and return the rest of the state."""
     state = read_state(path)
     places = [(slot, learnable) for slot in arena.history for learnable in net.learnables]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ..engine.runner import Pass, Runner
 from ..glog import log
-from ..proto.schema import Message
+from ..proto.schema import SolverParameter
 from .extensions import Extension
 from .memory import suggesting_smaller_batches
 from .report import MeanScore, Score, Summary
@@ -12,7 +12,10 @@ from .report import MeanScore, Score, Summary
 
 class Tester:
     def __init__(
-        self, solver: Message, runners: Sequence[Runner], extensions: Sequence[Extension] = ()
+        self,
+        solver: SolverParameter,
+        runners: Sequence[Runner],
+        extensions: Sequence[Extension] = (),
     ) -> None:
         self._solver, self._runners, self._extensions = solver, runners, extensions
         self.progress: float | None = None  # of the test being run, from 0 to 1

@@ -18,7 +18,7 @@ from ..lint.findings import Findings, first_few
 from ..lint.hazards import hazards
 from ..lint.statistics import zero_factors
 from ..proto.definitions import NetDefinition, SolverDefinition
-from ..proto.schema import TEST, TRAIN, Message, NetState
+from ..proto.schema import TEST, TRAIN, NetState
 from ..proto.weights.files import read_weights
 from ..solver.names import SnapshotNames
 from ..solver.nets import check_settings, net_definitions, net_states
@@ -68,7 +68,7 @@ class Checker:
         self.findings, self.weights, self.input_shapes = findings, weights, input_shapes
         self.runs_python = runs_python
 
-    def check_net(self, definition: NetDefinition, state: Message) -> None:
+    def check_net(self, definition: NetDefinition, state: NetState) -> None:
         """In each phase that it is written for."""
         phases = _phases(definition, state)
         states = [merged_state(state, NetState(phase=phase)) for phase in phases]
@@ -102,7 +102,7 @@ class Checker:
                 check_savable(nets[0], SnapshotNames(solver).hdf5, param.snapshot_diff)
 
     def _check_nets(
-        self, definitions: list[NetDefinition], states: list[Message], iter_size: int | None
+        self, definitions: list[NetDefinition], states: list[NetState], iter_size: int | None
     ) -> list[Outline]:
         """The first is trained if there is an `iter_size`."""
         nets = [
@@ -183,7 +183,7 @@ def _place(fault: Diagnostic) -> object:
     return fault.place if fault.place and fault.place.layer is not None else fault
 
 
-def _phases(definition: NetDefinition, state: Message) -> list[int]:
+def _phases(definition: NetDefinition, state: NetState) -> list[int]:
     """Those that a net is written for, as its losses, rules and inputs show."""
     train, test = (
         {id(x): x for x in definition.layers if is_included(x, merged)}

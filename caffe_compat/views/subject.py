@@ -7,17 +7,17 @@ from ..files import StrPath
 from ..graph.graph import Graph, Node
 from ..graph.state import is_included, merged_state
 from ..proto.definitions import NetDefinition, read_definition
-from ..proto.schema import TRAIN, Message, NetState
+from ..proto.schema import TRAIN, LayerParameter, NetState
 from ..solver.nets import net_definitions, net_states
 
 
 @dataclass(frozen=True)
 class Subject:
     definition: NetDefinition
-    state: Message
+    state: NetState
     runs_python: bool = False  # whether the code of its Python layers is trusted
 
-    def layers(self) -> list[Message]:
+    def layers(self) -> list[LayerParameter]:
         """As they were written, without the Splits that a net inserts."""
         return [layer.param for layer in self.definition.layers if is_included(layer, self.state)]
 

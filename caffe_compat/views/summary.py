@@ -14,7 +14,7 @@ from ..graph.memory import FLOAT_BYTES
 from ..graph.outline import InputShapes, outline
 from ..layers.base import Layer
 from ..proto.binary import Shape
-from ..proto.schema import Message, enum_name
+from ..proto.schema import LayerParameter, enum_name
 from .subject import Subject
 
 COUNTS = ("parameters", "frozen", "statistics", "multiply_adds", "top_bytes")
@@ -78,7 +78,7 @@ def _held(net: Graph) -> Counter[tuple[Layer, str]]:
     return held
 
 
-def _row(net: Graph, node: Node, written: Message, held: Counter[tuple[Layer, str]]) -> Row:
+def _row(net: Graph, node: Node, written: LayerParameter, held: Counter[tuple[Layer, str]]) -> Row:
     if not node.layers:
         return Row(written.name, written.type, list(written.bottom), list(written.top))
     bottoms, tops = ([net.shapes[value] for value in side] for side in (node.bottoms, node.tops))

@@ -13,14 +13,14 @@ from ports import PORTS
 from caffe_compat import from_torch
 from caffe_compat.data.database import write_database
 from caffe_compat.data.datum import encode_datum
-from caffe_compat.proto.schema import Message, SolverParameter
+from caffe_compat.proto.schema import NetParameter, SolverParameter
 from caffe_compat.proto.text.files import write_text
 
 MOST_IMAGES = 512
 
 
 @cache
-def _converted(name: str) -> Message:
+def _converted(name: str) -> NetParameter:
     """The deploy net. Its weights are left in a file of its name."""
     torch.manual_seed(0)
     module, images = PORTS[name].build(), torch.randn(4, *PORTS[name].image)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from ...proto.schema import LayerParameter, Message, NetState
+from ...proto.schema import LayerParameter, NetParameter, NetState
 
 
 class _Slot(NamedTuple):
@@ -16,7 +16,7 @@ class _Slot(NamedTuple):
     versions: dict[bytes, list[int]]  # each form of the layer, with the nets that have it
 
 
-def merge_nets(nets: Sequence[Message]) -> tuple[Message, list[Message]]:
+def merge_nets(nets: Sequence[NetParameter]) -> tuple[NetParameter, list[NetState]]:
     """One net, and for each of those given, the state in which it has exactly that one's layers.
 
     The rules are written anew: a log lacks the layers that the old ones left out, and `caffe train`
@@ -33,7 +33,7 @@ def merge_nets(nets: Sequence[Message]) -> tuple[Message, list[Message]]:
     return merged, states
 
 
-def _states(logged: list[Message]) -> list[Message]:
+def _states(logged: list[NetState]) -> list[NetState]:
     """Nets of one phase each get a stage, by its old name if that tells them apart."""
     states = [NetState(phase=state.phase) for state in logged]
     for index, state in enumerate(states):
@@ -45,7 +45,7 @@ def _states(logged: list[Message]) -> list[Message]:
     return states
 
 
-def _aligned(nets: Sequence[Message]) -> list[_Slot]:
+def _aligned(nets: Sequence[NetParameter]) -> list[_Slot]:
     """Each net's layers keep their order, and namesakes share a slot."""
     slots: list[_Slot] = []
     for index, net in enumerate(nets):
@@ -62,14 +62,14 @@ def _aligned(nets: Sequence[Message]) -> list[_Slot]:
     return slots
 
 
-def _without_rules(layer: Message) -> bytes:
+def _without_rules(layer: LayerParameter) -> bytes:
     bare = copy.deepcopy(layer)
     bare.ClearField("include")
     bare.ClearField("exclude")
     return bytes(bare.SerializeToString(deterministic=True))
 
 
-def _include(layer: Message, owners: list[int], states: list[Message]) -> None:
+def _include(layer: LayerParameter, owners: list[int], states: list[NetState]) -> None:
     for phase in sorted({states[index].phase for index in owners}):
         alike = [index for index, state in enumerate(states) if state.phase == phase]
         if set(alike) <= set(owners):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ...errors import CaffeError
 from ...proto.definitions import NetDefinition
-from ...proto.schema import TEST, TRAIN, Message, NetParameter, NetState, SolverParameter
+from ...proto.schema import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from ...proto.upgrade import upgrade_solver
 from .merge import merge_nets
 from .scan import Start, read_starts
@@ -16,8 +16,8 @@ _NET_FIELDS = ("net", "train_net", "test_net", "net_param", "train_net_param", "
 
 @dataclass
 class Experiment:
-    solver: Message  # which names no net
-    net: Message
+    solver: SolverParameter  # which names no net
+    net: NetParameter
     start: Start
 
     def remarks(self) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _experiment(start: Start) -> Experiment:
     return Experiment(solver, net, start)
 
 
-def _net(start: Start, index: int) -> Message:
+def _net(start: Start, index: int) -> NetParameter:
     if index not in start.nets:
         role = f"test net (#{index - 1})" if index else "training net"
         cause = f"the log lacks this solver's {role}; did the run fail before making it?"

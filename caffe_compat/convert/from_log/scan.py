@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass, field
 
+from google.protobuf.message import Message
+
 from ...errors import CaffeError, excerpt
 from ...files import diagnose
 from ...proto.definitions import comma_separated
 from ...proto.origin import Origin, Source
-from ...proto.schema import FILE, Message
+from ...proto.schema import FILE
 from ...proto.text.files import parse_text, use_forward_slashes
 from ...views.monitor.logs import read_log
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ...layers.op import Op
 from ...ops.shaping import concat
-from ...proto.schema import Message, enum_name
+from ...proto.schema import FillerParameter, enum_name
 from .syntax import Code, call, unless
 
 _INFIX = {operator.add: " + ", operator.mul: " * "}
@@ -78,7 +78,7 @@ def _is_default(value: object, default: object) -> bool:
     return is_short or value == default
 
 
-def filling(filler: Message, tensor: Code) -> str:
+def filling(filler: FillerParameter, tensor: Code) -> str:
     """An expression that fills a tensor."""
     normal = {"mean": unless(0, filler.mean), "std": filler.std}
     match filler.type:

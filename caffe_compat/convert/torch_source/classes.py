@@ -103,8 +103,8 @@ class TrainingClass:
             module, _, attribute = path.partition(".")
             is_norm = f"{module}.running_mean" in self.submodules.state
             as_made = FillerParameter(value=1) if attribute == "weight" else FillerParameter()
-            is_filled = held.is_parameter and held.filler is not None
-            if is_filled and not (is_norm and held.filler == as_made):
+            is_redundant = is_norm and held.filler == as_made
+            if held.is_parameter and held.filler is not None and not is_redundant:
                 body.append(filling(held.filler, Code(f"self.{path}")))
         return function("reset_parameters(self) -> None", body, "Caffe's fillers.", depth=1)
 

@@ -7,7 +7,7 @@ from ...data.transform import transform_options
 from ...layers.base import Layer
 from ...layers.data import ImageSource
 from ...layers.sources import DummyData
-from ...proto.schema import enum_name
+from ...proto.schema import DataParameter, ImageDataParameter, enum_name
 from .calls import filling
 from .steps import Steps
 from .syntax import Code, call, function, literal
@@ -49,6 +49,7 @@ def _reader(layer: Layer, tops: str, number: int, seeded: bool) -> Code:
 
 
 def _image_batches(layer: Layer, number: int, seeded: bool) -> Code:
+    options: DataParameter | ImageDataParameter
     if layer.param.type == "Data":
         options, skip = layer.param.data_param, 0  # Caffe's Data ignores rand_skip
         opener = Code(f"open_{enum_name(options, 'backend').lower()}")

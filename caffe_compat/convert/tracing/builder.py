@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...proto.binary import Shape, array_to_blob
-from ...proto.schema import LayerParameter, Message, NetParameter
+from ...proto.schema import LayerParameter, NetParameter
 
 FIXED = {"lr_mult": 0, "decay_mult": 0}
 
@@ -53,12 +53,12 @@ class Builder:
 
     def __init__(self, follows: bool) -> None:
         self.follows = follows  # other sizes than the example's, where more layers can do that
-        self.layers: list[Message] = []
+        self.layers: list[LayerParameter] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
         self._stem, self._first = "", True
         self._names: set[str] = set()
         self._weights: dict[str, Sequence[Tensor]] = {}
-        self._owners: dict[tuple[Tensor, int], Message] = {}
+        self._owners: dict[tuple[Tensor, int], LayerParameter] = {}
 
     def begin(self, name: str) -> None:
         """The next layer gets this name, and those after it the name and their role or type."""
@@ -173,7 +173,7 @@ class Builder:
             self.layers.append(LayerParameter(name=name, type="Silence", bottom=unread))
         return [renamed.get(top, top) for top in wanted]
 
-    def with_blobs(self, name: str) -> Message:
+    def with_blobs(self, name: str) -> NetParameter:
         net = NetParameter(name=name, layer=self.layers)
         for layer in net.layer:
             for weight in self._weights.get(layer.name, ()):
@@ -220,7 +220,7 @@ _INDIFFERENT = {
 }
 
 
-def _work_in_place(layers: Sequence[Message], readers: Counter[str]) -> dict[str, str]:
+def _work_in_place(layers: Sequence[LayerParameter], readers: Counter[str]) -> dict[str, str]:
     """Overwrite a bottom wherever Caffe's gradient stays right. Returns the tops' new names."""
     renamed: dict[str, str] = {}
     made_by = {top: layer.type for layer in layers for top in layer.top}

@@ -9,7 +9,7 @@ from ...errors import CaffeError
 from ...graph.net import Net
 from ...proto.definitions import NetDefinition
 from ...proto.origin import Origin, Source
-from ...proto.schema import TEST, Message, NetState
+from ...proto.schema import TEST, NetParameter, NetState
 from ...rng.stream import RandomStream
 from ..verify import TOLERANCE
 from .tracer import Tracer, tensors_in
@@ -41,7 +41,7 @@ class Trace:
         return self.outputs == other.outputs and self._builder.is_like(other._builder)
 
     @cached_property
-    def param(self) -> Message:
+    def param(self) -> NetParameter:
         return self._builder.with_blobs(self._kind)
 
     @cached_property

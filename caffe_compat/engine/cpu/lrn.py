@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...layers.normalization import LRN
 from ...ops.tensors import widen
-from ...proto.schema import Message
+from ...proto.schema import LRNParameter
 
 
 def normalize(layer: LRN, x: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def _window_sums(x: Tensor, size: int) -> Tensor:
 
 class _Normalize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, options: Message) -> Tensor:
+    def forward(ctx: Any, x: Tensor, options: LRNParameter) -> Tensor:
         size = options.local_size
         base = _window_sums(x * x, size).mul_(options.alpha / size).add_(options.k)
         if options.beta == 0.75:  # as nearly every net has it; two roots beat one power

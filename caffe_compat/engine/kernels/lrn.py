@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ...layers.normalization import LRN
-from ...proto.schema import Message
+from ...proto.schema import LRNParameter
 
 _BLOCK = 1024
 
@@ -58,7 +58,7 @@ def normalize(layer: LRN, x: Tensor) -> Tensor:
     return _Normalize.apply(x.movedim(1, -1).contiguous(), layer.param.lrn_param).movedim(-1, 1)
 
 
-def _launch(kernel: Any, options: Message, x: Tensor, *others: Tensor | None) -> None:
+def _launch(kernel: Any, options: LRNParameter, x: Tensor, *others: Tensor | None) -> None:
     kernel[triton.cdiv(x.numel(), _BLOCK),](
         x, *others, x.numel(), x.shape[-1],
         options.k, options.alpha, options.beta, options.local_size, _BLOCK,
@@ -67,7 +67,7 @@ def _launch(kernel: Any, options: Message, x: Tensor, *others: Tensor | None) ->
 
 class _Normalize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, options: Message) -> Tensor:
+    def forward(ctx: Any, x: Tensor, options: LRNParameter) -> Tensor:
         base = torch.empty_like(x, dtype=torch.float32) if ctx.needs_input_grad[0] else None
         y, ctx.options = torch.empty_like(x), options
         _launch(lrn_forward, options, x, base, y)

@@ -9,10 +9,9 @@ from ...layers.base import Layer, register_layer
 from ...layers.convolution import Convolution
 from ...layers.op import Op
 from ...ops import shaping
-from ...proto.binary import Shape, blob_shape, describe
+from ...proto.binary import AnyBlob, Shape, blob_shape, describe
 from ...proto.definitions import LayerDefinition
 from ...proto.forks import fork_fields
-from ...proto.schema import Message
 from . import data, scores  # noqa: F401
 
 
@@ -71,7 +70,7 @@ class HoleConvolution(Convolution):
                 options.ClearField(name)
         super().setup(*shapes)
 
-    def check_blobs(self, blobs: Sequence[Message], source: str) -> None:
+    def check_blobs(self, blobs: Sequence[AnyBlob], source: str) -> None:
         sizes = [math.prod(spec.shape) for spec in self.blob_specs]
         if self.param.strict_dim or sizes != [math.prod(blob_shape(blob)) for blob in blobs]:
             super().check_blobs(blobs, source)

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from ...layers.base import LAYER_TYPES
+from google.protobuf.message import Message
+
+from ...layers.base import LAYER_TYPES, Layer
 from ...layers.neuron import Neuron
 from ...proto.definitions import LayerDefinition
-from ...proto.schema import Message, is_repeated
+from ...proto.schema import LayerParameter, is_repeated
 
 _CROPS = ("AutoCrop", "CROP", "Crop")
 _KEEP_PLACES = "BatchNorm Bias BN Concat Eltwise LRN MVN Scale Slice Softmax Split".split()  # noqa: SIM905
@@ -44,7 +46,7 @@ def aligning_offsets(crop: LayerDefinition, layers: Iterable[LayerDefinition]) -
     return _offsets(crop.param, places)
 
 
-def _offsets(crop: Message, places: dict[str, Place]) -> list[int]:
+def _offsets(crop: LayerParameter, places: dict[str, Place]) -> list[int]:
     if crop.HasField("crop_param"):
         return (list(crop.crop_param.offset) * 2 or [0, 0])[-2:]
     x, reference = (places.get(name, Place(name)) for name in crop.bottom)
@@ -60,10 +62,10 @@ def _offsets(crop: Message, places: dict[str, Place]) -> list[int]:
     return list(map(int, offsets))
 
 
-def _place_after(param: Message, places: dict[str, Place]) -> Place | None:
+def _place_after(param: LayerParameter, places: dict[str, Place]) -> Place | None:
     if not param.bottom or not (place := places.get(param.bottom[0])):
         return None
-    if param.type in _KEEP_PLACES or issubclass(LAYER_TYPES.get(param.type, object), Neuron):
+    if param.type in _KEEP_PLACES or issubclass(LAYER_TYPES.get(param.type, Layer), Neuron):
         return place
     if param.type in _CROPS:
         moves = [Axis(start=Fraction(offset)) for offset in _offsets(param, places)]

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from ...layers.base import Layer, register_layer
 from ...layers.op import Op
-from ...proto.binary import Shape, blob_shape
-from ...proto.schema import FillerParameter, Message
+from ...proto.binary import AnyBlob, Shape, blob_shape
+from ...proto.schema import FillerParameter
 from .ops import MovingNorm
 
 
@@ -35,7 +35,7 @@ class BN(Layer):
         for spec in specs[0 if options.frozen else 2 :]:
             spec.lr_mult = spec.decay_mult = 0
 
-    def check_blobs(self, blobs: Sequence[Message], source: str) -> None:
+    def check_blobs(self, blobs: Sequence[AnyBlob], source: str) -> None:
         """Forks that compute alike store 1 x C or 1 x C x 1 x 1. Either will do."""
         short = self.blob_specs[0].shape[:2]
         if len(blobs) != 4 or not {short, (*short, 1, 1)}.issuperset(map(blob_shape, blobs)):

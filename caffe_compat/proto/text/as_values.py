@@ -4,7 +4,9 @@ import math
 import struct
 from typing import Any
 
-from ..schema import Message, repeats
+from google.protobuf.message import Message
+
+from ..schema import repeats
 from .syntax.tree import EnumName, Plain
 
 # The order in which fields are written. All others go at the "*", in the schema's order.

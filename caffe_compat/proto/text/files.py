@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 
+from google.protobuf.message import Message
+
 from ...errors import CaffeError, Diagnostic
 from ...files import StrPath, decode, read_bytes, write_atomically
 from ..extensions import field_named
 from ..origin import Origin, Source, suggestion
-from ..schema import Message, NetParameter, SolverParameter, is_repeated, repeats
+from ..schema import NetParameter, SolverParameter, is_repeated, repeats
 from .as_values import to_plain
 from .fill import fill
 from .syntax import form_of, prototxt
@@ -107,10 +109,10 @@ def _source(path: StrPath) -> Source:
     return Source(str(path), text)
 
 
-def _parsed(source: Source, message: Message | None) -> tuple[Message, Origin]:
+def _parsed(source: Source, expected: Message | None) -> tuple[Message, Origin]:
     try:
         document = form_of(source.name).parse(source.text)
-        message = _message_for(document.root, message)
+        message = _message_for(document.root, expected)
         if document.unclosed:
             raise unclosed_block(document.root, message.DESCRIPTOR, source.text)
         faults = list(islice(fill(message, document.root, document.strict), MAX_FAULTS + 1))
@@ -140,6 +142,6 @@ def _message_for(root: Block, expected: Message | None) -> Message:
     return expected
 
 
-def _own_fields(root: Block, kind: Message) -> list[Field]:
+def _own_fields(root: Block, kind: type[Message]) -> list[Field]:
     fields = (field for field in root.fields if field.name != "debug_info")  # which both have
     return [field for field in fields if field_named(kind.DESCRIPTOR, field.name, camel_case=True)]

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from google.protobuf.message import Message
+
 from ..extensions import field_named
-from ..schema import Message, repeats
+from ..schema import repeats
 from .misplaced import Place, unknown_field
 from .syntax.tree import Block, Fault, Field, Word
 from .values import NULLS, value_of

@@ -86,7 +86,7 @@ def _chunks(weights: Weights) -> Iterator[Chunk]:
     yield net.SerializeToString()
     for param, blobs in layers:
         param.ClearField("blobs")
-        chunks = [param.SerializeToString()]
+        chunks: list[Chunk] = [param.SerializeToString()]
         for index, blob in enumerate(blobs):
             if blob.is_absent:
                 raise CaffeError(

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from ...errors import CaffeError
 from ...files import StrPath, read_bytes, write_atomically
 from ..binary import array_to_blob, check_start, decoded, parse
-from ..schema import Message, SolverState
+from ..schema import SolverState
 from .keyed import Groups, from_groups, to_groups
 from .stored import Weights
 
@@ -75,7 +75,7 @@ def write_model(path: StrPath, weights: Weights) -> None:
     write_hdf5(path, [("data", None), *items.items(), ("skeleton", np.frombuffer(skeleton, "u1"))])
 
 
-def read_state(path: StrPath, with_history: bool = True) -> Message:
+def read_state(path: StrPath, with_history: bool = True) -> SolverState:
     with open_hdf5(path) as file:
         state = SolverState(iter=int(file["iter"][0]), current_step=int(file["current_step"][0]))
         for i in range(len(file["history"])) if with_history else ():
@@ -87,7 +87,7 @@ def read_state(path: StrPath, with_history: bool = True) -> Message:
     return state
 
 
-def write_state(path: StrPath, state: Message, history: Iterable[np.ndarray]) -> None:
+def write_state(path: StrPath, state: SolverState, history: Iterable[np.ndarray]) -> None:
     name = state.learned_net.encode()
     items = {
         "iter": np.array([state.iter], np.int32),

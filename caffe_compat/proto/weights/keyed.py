@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from ...errors import CaffeError
 from ...files import StrPath
 from ..binary import ABSENT, Shape, StoredBlob, blob_fits, blob_shape, is_legacy, parse
-from ..schema import LayerParameter, Message, NetParameter
+from ..schema import BlobProto, LayerParameter, NetParameter
 from .stored import Weights
 
 Arrays = dict[str, np.ndarray]
@@ -73,7 +73,7 @@ def to_groups(weights: Weights) -> tuple[Groups, bytes]:
     return groups, _VERSION + Weights.of(net, layers, weights.path).skeleton
 
 
-def _true_shape(layer: Message, index: int, blob: StoredBlob) -> Shape:
+def _true_shape(layer: LayerParameter, index: int, blob: StoredBlob) -> Shape:
     """Without the leading 1s of an old blob, which Caffe allows only in a caffemodel."""
     if index == 0 and (not layer.type or "convolution" in layer.type.lower()):
         return blob.shape
@@ -90,7 +90,7 @@ def from_groups(groups: Groups, skeleton: bytes, path: StrPath) -> Weights:
         net = parse(NetParameter(), skeleton[1:])
     except (DecodeError, UnicodeError):
         raise CaffeError(f"{path}: the net stored beside its arrays is damaged") from None
-    groups, layers = dict(groups), list[tuple[Message, list[StoredBlob]]]()
+    groups, layers = dict(groups), list[tuple[LayerParameter, list[StoredBlob]]]()
     keys = iter(keys_for([param.name for param in net.layer if param.blobs]))
     for param in net.layer:
         if not param.blobs:
@@ -103,7 +103,7 @@ def from_groups(groups: Groups, skeleton: bytes, path: StrPath) -> Weights:
 
 
 def _blobs(
-    arrays: Mapping[int, np.ndarray], headers: Sequence[Message], path: StrPath
+    arrays: Mapping[int, np.ndarray], headers: Sequence[BlobProto], path: StrPath
 ) -> list[StoredBlob]:
     if max(arrays) >= MAX_BLOBS or any(a.dtype.kind not in "fiu" for a in arrays.values()):
         raise CaffeError(f"{path}: a layer's blobs must be at most {MAX_BLOBS} arrays of numbers")

@@ -12,7 +12,7 @@ from ...files import StrPath
 from ...glog import log
 from ..binary import StoredBlob, parse
 from ..origin import Origin, Source
-from ..schema import Message, NetParameter
+from ..schema import LayerParameter, NetParameter
 from ..upgrade import upgrade_net
 
 _T = TypeVar("_T")
@@ -36,7 +36,10 @@ class Weights:
 
     @classmethod
     def of(
-        cls, net: Message, layers: Iterable[tuple[Message, Sequence[StoredBlob]]], path: StrPath
+        cls,
+        net: NetParameter,
+        layers: Iterable[tuple[LayerParameter, Sequence[StoredBlob]]],
+        path: StrPath,
     ) -> "Weights":
         """From a NetParameter without layers, and each LayerParameter with its blobs."""
         skeleton, stored = NetParameter(), []
@@ -51,7 +54,7 @@ class Weights:
     def holders(self) -> list[StoredLayer]:
         return [layer for layer in self.layers if layer.blobs]
 
-    def parts(self) -> tuple[Message, list[tuple[Message, Sequence[StoredBlob]]]]:
+    def parts(self) -> tuple[NetParameter, list[tuple[LayerParameter, Sequence[StoredBlob]]]]:
         """The net without its layers, and each layer with its blobs, in today's syntax."""
         try:
             net = parse(NetParameter(), self.skeleton)

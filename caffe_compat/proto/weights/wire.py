@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import BinaryIO
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ...files import Chunk
-from ..schema import Message
 
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -15,7 +14,7 @@ _FIXED_SIZES = {1: 8, 5: 4}
 Filter = Callable[[int], bytes | None]
 
 
-def embed(parent: Message, field: str, content: Iterable[Chunk]) -> list[Chunk]:
+def embed(parent: type[Message], field: str, content: Iterable[Chunk]) -> list[Chunk]:
     """Frame serialised content as a field of a message class. Fields join by concatenation."""
     chunks = list(content)
     tag = parent.DESCRIPTOR.fields_by_name[field].number << 3 | _SIZED

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from textwrap import wrap
 
-from ...proto.schema import Message, enum_name, is_repeated
+from google.protobuf.message import Message
+
+from ...proto.schema import (
+    ConvolutionParameter,
+    LayerParameter,
+    PoolingParameter,
+    enum_name,
+    is_repeated,
+)
 from ..text import dimensions, shortened
 
 Shapes = Sequence[Sequence[int] | None]
@@ -28,7 +36,7 @@ class Box:
     """A layer and the in-place layers that follow it, or one top of a layer that has several."""
 
     name: str
-    layers: list[Message]  # none for a blob
+    layers: list[LayerParameter]  # none for a blob
     shape: str = ""
 
     @property
@@ -65,7 +73,7 @@ class Diagram:
         return len(self.boxes) - 1
 
 
-def make_diagram(name: str, layers: Sequence[Message], shapes: Sequence[Shapes]) -> Diagram:
+def make_diagram(name: str, layers: Sequence[LayerParameter], shapes: Sequence[Shapes]) -> Diagram:
     """`shapes` has those of each layer's tops, or None where they are not known."""
     diagram = Diagram(shortened(name, NAME_LENGTH))
     makers: dict[str, int] = {}  # the box that last wrote each blob
@@ -93,16 +101,16 @@ def make_diagram(name: str, layers: Sequence[Message], shapes: Sequence[Shapes])
     return diagram
 
 
-def _outputs(layer: Message) -> str:
+def _outputs(layer: LayerParameter) -> str:
     count = layer.convolution_param.num_output or layer.inner_product_param.num_output
     return f"{count} outputs" if count else ""
 
 
-def _described(layer: Message) -> str:
+def _described(layer: LayerParameter) -> str:
     return f"{layer.type} {', '.join(_options(layer))}".strip()
 
 
-def _options(layer: Message) -> Iterator[str]:
+def _options(layer: LayerParameter) -> Iterator[str]:
     """The few options that a reader of a drawing looks for."""
     if layer.HasField("convolution_param"):
         options = layer.convolution_param
@@ -112,9 +120,9 @@ def _options(layer: Message) -> Iterator[str]:
         if options.group > 1:
             yield f"group {options.group}"
     elif layer.type == "Pooling":
-        options = layer.pooling_param
-        kernel, *stride = ["global"] if options.global_pooling else _window(options) or [""]
-        yield from [f"{enum_name(options, 'pool')} {kernel}", *stride]
+        pooling = layer.pooling_param
+        kernel, *stride = ["global"] if pooling.global_pooling else _window(pooling) or [""]
+        yield from [f"{enum_name(pooling, 'pool')} {kernel}", *stride]
     elif layer.type == "Eltwise":
         yield enum_name(layer.eltwise_param, "operation")
     elif layer.type == "Dropout":
@@ -123,7 +131,7 @@ def _options(layer: Message) -> Iterator[str]:
         yield layer.python_param.layer
 
 
-def _window(options: Message) -> list[str]:
+def _window(options: PoolingParameter | ConvolutionParameter) -> list[str]:
     kernel, stride = _sizes(options, "kernel_size"), _sizes(options, "stride")
     words = [dimensions(kernel * 2 if len(kernel) == 1 else kernel)] if kernel else []
     return words + [f"stride {dimensions(stride)}"] * (max(stride, default=1) > 1)
