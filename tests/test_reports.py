@@ -190,8 +190,10 @@ def test_no_layer_is_skipped():
 
 # https://github.com/vadimkantorov/caffemodel2pytorch/issues/15
 def test_a_forks_field_is_named_with_its_line():
-    with pytest.raises(CaffeError, match=r'net.prototxt:2: .*"bn_param" in BVLC Caffe.*SegNet'):
-        load(inputs(x=(1, 1)) + layer("BN", "x -> y", "bn_param { }"))
+    with pytest.raises(
+        CaffeError, match=r'net.prototxt:2: .*"dense_crf_param" in BVLC Caffe.*DeepLab'
+    ):
+        load(inputs(x=(1, 1)) + layer("DenseCRF", "x -> y", "dense_crf_param { }"))
 
 
 # https://github.com/vadimkantorov/caffemodel2pytorch/issues/18

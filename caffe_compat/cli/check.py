@@ -17,6 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     caffe_flag(parser, "weights", help, type=comma_separated, default=[], metavar="A,B")
     help = "as for train, when reckoning the room that snapshots take"
     parser.add_argument("--keep", type=positive, metavar="N", help=help)
+    help = "check a net in this phase only (default: each that it is written for)"
+    caffe_flag(parser, "phase", help, type=str.upper, choices=["TRAIN", "TEST"])
     add_input_shape_flag(parser)
     add_run_python_flag(parser)
     add_settings_flag(parser)
@@ -41,8 +43,12 @@ def _check(args: Namespace, findings: Findings) -> None:
 
     checker = Checker(findings, args.weights, dict(args.input_shape), args.run_python)
     if not isinstance(definition, NetDefinition):
+        if args.phase:
+            raise CaffeError(f"-phase goes with a net, but {args.file} is a solver")
         checker.check_solver(solver_from(Namespace(**vars(args), solver=args.file)), args.keep)
     elif args.set:
         raise CaffeError(f"--set changes a solver, but {args.file} is a net")
     else:
-        checker.check_net(definition, NetState(level=args.level, stage=args.stage))
+        checker.check_net(
+            definition, NetState(phase=args.phase, level=args.level, stage=args.stage)
+        )

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from ..errors import Diagnostic
+from ..layers.base import layer_type
 from ..proto.definitions import LayerDefinition
+from ..proto.forks import ForkField
 from ..proto.schema import CAFFE_LAYER_TYPES, LayerParameter
 
 # For each type, the blocks that it reads besides the one named after it. The first is its main one.
@@ -37,7 +39,8 @@ def stray_blocks(layer: LayerDefinition) -> Iterator[tuple[str, str]]:
     kind = layer.param.type
     for field, options in layer.param.ListFields() if kind in _READ else ():
         block = field.name
-        if block in _BLOCKS.values() and block not in _READ[kind] and options.ListFields():
+        is_read = block in _READ[kind] or ForkField((block,)).is_honoured_by(layer_type(layer))
+        if block in _BLOCKS.values() and not is_read and options.ListFields():
             fix = f"it reads {_READ[kind][0]}" if _READ[kind] else "it has no options"
             yield block, f"{kind} ignores {block}: {fix}"
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 
+from ..layers.base import LAYER_TYPES
 from ..proto.definitions import LayerDefinition, NetDefinition
 from ..proto.origin import Origin
 from ..proto.schema import LayerParameter, NetState
@@ -43,7 +44,7 @@ def wire(definition: NetDefinition, state: NetState) -> Graph:
         interpreter.faults,
         rule_faults(definition.layers),
         name_faults(included, left_out, state),
-        *map(layer_faults, included),
+        *map(layer_faults, _with_unknown_types_once(included, definition.layers)),
     )
     faults = list(islice(found, MAX_FAULTS))
     layers = list(_with_splits(included, _count_uses(included)))
@@ -52,6 +53,18 @@ def wire(definition: NetDefinition, state: NetState) -> Graph:
     param = definition.param
     graph = connect(layers, param.name, definition.origin, param.force_backward)
     return replace(graph, faults=faults)
+
+
+def _with_unknown_types_once(
+    included: Sequence[LayerDefinition], written: Sequence[LayerDefinition]
+) -> Iterator[LayerDefinition]:
+    """For a type that we lack, only the file's first layer, which is the same in every phase."""
+    first = {layer.param.type: layer for layer in reversed(written)}
+    for layer in included:
+        if not (name := layer.param.type) or name in LAYER_TYPES:
+            yield layer
+        elif name in first:
+            yield first.pop(name)
 
 
 def connect(

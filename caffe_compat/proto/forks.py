@@ -69,8 +69,8 @@ class ForkField(NamedTuple):
     """A field of a fork that a message sets, or one of Caffe's that it sets to a fork's value."""
 
     path: tuple[str, ...]
-    forks: Collection[str]
-    is_accepted: bool  # without anything that honours it
+    forks: Collection[str] = ()
+    is_accepted: bool = False  # without anything that honours it
 
     @property
     def name(self) -> str:

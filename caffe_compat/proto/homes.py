@@ -1,25 +1,55 @@
-"""Which of Caffe's forks has a layer type or field that we do not support."""
+"""Which of Caffe's forks has a layer type, field or value that we lack."""
 
-_FORKS = {
-    "SSD (weiliu89/caffe)": """AnnotatedData DetectionEvaluate MultiBoxLoss
-        annotated_data_param ap_version detection_evaluate_param distort_param emit_constraint
-        eval_type expand_param multibox_loss_param resize_param save_output_param
+# A type stands for its old-style name and its block of options too.
+_NAMES = {
+    "SSD (weiliu89/caffe)": """AnnotatedData DetectionEvaluate MultiBoxLoss ap_version distort_param
+        emit_constraint eval_type expand_param resize_param save_output_param
         show_per_class_result""",
     "R-FCN (daijifeng001/caffe-rfcn)": """BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM
-        SoftmaxWithLossOHEM box_annotator_ohem_param pre_fixed_normalizer psroi_pooling_param""",
-    "SegNet, PSPNet and others, each with its own meaning": "BN bn_param",
-    "SegNet (alexgkendall/caffe-segnet)": "DenseImageData dense_image_data_param",
-    "DeepLab and PSPNet": "DenseCRF dense_crf_param",
-    "happynear/caffe-windows": "normalize_param",
-    "junhyukoh/caffe-lstm": "Lstm lstm_param",
-    "NVIDIA/caffe": """backward_math backward_type default_backward_math default_backward_type
-        default_forward_math default_forward_type forward_math forward_type larc rampup_interval
-        rampup_lr""",
-    "intel/caffe": "MKL2017 MKLDNN multinode warmup_iter",
+        SoftmaxWithLossOHEM pre_fixed_normalizer""",
+    "Cascade R-CNN (zhaoweicai/cascade-rcnn)": """BboxAccuracy BoxGroupOutput DecodeBBox
+        DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData FrcnnOutput HardMining
+        ProposalTarget ROIAlign ScaleRoute pad_ratio""",
+    "DeepLab (TheLegendAli/DeepLab-Context) and PSPNet": """AdaptiveBiasChannel BiasChannel
+        CensorLabel ChannelAggregator DenseCRF DomainTransform DominantChannel GainChannel
+        IgnoreOverlay MatRead UniqueLabel""",
+    "CRF as RNN (torrvision/crfasrnn)": "MultiStageMeanfield",
+    "ydwen/caffe-face": "CenterLoss",
+    "wy1iu/sphereface": "MarginInnerProduct",
+    "wy1iu/LargeMargin_Softmax_Loss": "LargeMarginInnerProduct",
+    "happynear/caffe-windows": "ChannelScale Flip InnerDistance LabelSpecificAdd normalize_param",
+    "junhyukoh/caffe-lstm": "Lstm",
+    "tianzhi0549/CTPN": "Reverse Transpose",
+    "senlinuc/caffe_ocr": "CTCGreedyDecoder DenseBlock WarpCTCLoss",
+    "yalecyu/crnn.caffe": "ContinuationIndicator CtcLoss LabelsequenceAccuracy",
+    "eric612/MobileNet-YOLO": """LaneData Reorg SegmentationEvaluate YoloDetectionOutput YoloSeg
+        Yolov3DetectionOutput""",
+    "facebookarchive/C3D": """Convolution3D Deconvolution3D Pooling3D VideoSegmentationData
+        VideoWithVoxelTruthData VoxelSoftmax""",
+    "chuckcho/video-caffe": "NdConvolution NdPooling",
+    "TSN (yjxiong/caffe)": """Gather VideoData fix_crop is_flow max_distort mem_param more_fix_crop
+        multi_scale richness""",
+    "lmb-freiburg/flownet2": "Correlation Downsample FLOWriter L1Loss Resample diag_val",
+    "liruoteng/FlowNet": "FloData Mean",
+    "twhui/LiteFlowNet": "ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp",
+    "NVIDIA/caffe": """DetectNetTransformation backward_math backward_type default_backward_math
+        default_backward_type default_forward_math default_forward_type eltwise_mem_sharing
+        forward_math forward_type global_grad_scale img_rand_resize_lower img_rand_resize_upper larc
+        larc_eta larc_policy rampup_interval rampup_lr""",
+    "intel/caffe": """MKL2017 MKLDNN local_gw_ratio local_lr_auto multinode
+        random_aspect_ratio_param test_offset warmup_iter warmup_start_lr""",
 }
+
+
+def folded(name: str) -> str:
+    """The same for a type, its old-style name and its block."""
+    return name.removesuffix("_param").replace("_", "").lower()
 
 
 def fork_of(name: str) -> str:
     """A hint to append to a message about a name that BVLC Caffe lacks, or nothing."""
-    forks = (fork for fork, names in _FORKS.items() if name in names.split())
-    return next((f"; it is from {fork}, and not supported" for fork in forks), "")
+    is_derived = "_" in name  # a single word in capitals may be any enum's
+    for fork, names in _NAMES.items():
+        if any(x == name or (is_derived and folded(x) == folded(name)) for x in names.split()):
+            return f"; it is from {fork}, and not supported"
+    return ""

@@ -18,7 +18,7 @@ from ..lint.findings import Findings, first_few
 from ..lint.hazards import hazards
 from ..lint.statistics import zero_factors
 from ..proto.definitions import NetDefinition, SolverDefinition
-from ..proto.schema import TEST, TRAIN, NetState
+from ..proto.schema import TEST, TRAIN, NetState, enum_name
 from ..proto.weights.files import read_weights
 from ..solver.names import SnapshotNames
 from ..solver.nets import check_settings, net_definitions, net_states
@@ -69,8 +69,8 @@ class Checker:
         self.runs_python = runs_python
 
     def check_net(self, definition: NetDefinition, state: NetState) -> None:
-        """In each phase that it is written for."""
-        phases = _phases(definition, state)
+        """In the state's phase, or without one in each phase that the net is written for."""
+        phases = [state.phase] if state.HasField("phase") else _phases(definition, state)
         states = [merged_state(state, NetState(phase=phase)) for phase in phases]
         trained = TRAIN in phases
         nets = self._check_nets([definition] * len(phases), states, 1 if trained else None)
@@ -110,7 +110,7 @@ class Checker:
             for definition, state in zip(definitions, states, strict=True)
         ]
         train, tests = (None, nets) if iter_size is None else (nets[0], nets[1:])
-        self._add_faults(nets)
+        self._add_faults(nets, [enum_name(state, "phase") for state in states])
         self._warn(x for net in nets for x in hazards(net, iter_size if net is train else None))
         for warnings in net_warnings.by_kind(train, tests, bool(self.weights)):
             with self.findings.noting():
@@ -123,17 +123,21 @@ class Checker:
             self._check_weights(nets)
         return nets
 
-    def _add_faults(self, nets: Sequence[Outline]) -> None:
+    def _add_faults(self, nets: Sequence[Outline], phases: Sequence[str]) -> None:
         """A layer is blamed in one net only, since its fault may read differently in each."""
         places: set[object] = set()
-        for net in nets:
+        for net, phase in zip(nets, phases, strict=True):
             new = [fault for fault in net.faults if _place(fault) not in places]
             places.update(map(_place, new))
             doubt = ". The data's shape was a guess; give --input-shape to be sure, and to go on"
             self.findings.add(
                 "warning", [fault.hinting(doubt) for fault in new if fault in net.doubts]
             )
-            self.findings.add("error", [fault for fault in new if fault not in net.doubts])
+            others = [other for other, its in zip(nets, phases, strict=True) if its != phase]
+            shared = {_place(fault) for other in others for fault in other.faults}
+            for fault in (fault for fault in new if fault not in net.doubts):
+                is_own = bool(others) and _place(fault) not in shared
+                self.findings.add("error", [fault.hinting(f" (in the {phase} phase)" * is_own)])
             self.findings.add("note", net.assumptions)
 
     def _check_weights(self, nets: Sequence[Outline]) -> None:

@@ -1,5 +1,6 @@
 """How forks are merged into the schema, told apart, and refused."""
 
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -7,18 +8,19 @@ from pathlib import Path
 import pytest
 import torch
 
-from caffe_compat import CaffeError, to_torch
+from caffe_compat import CaffeError, NetSpec, layers, register_layer, to_torch
+from caffe_compat.layers.base import LAYER_TYPES, MEANINGS
 from caffe_compat.proto import caffe_pb2
 from caffe_compat.proto.definitions import read_net
 from caffe_compat.proto.merge import FOLDER
 
-from ..nets import inputs, layer
+from ..nets import REPOSITORY, inputs, layer
 
 BAYESIAN = "dropout_param { sample_weights_test: true }"
 
 
-def net(*layers, **options):
-    Path("net.prototxt").write_text(inputs(x=(2, 3, 4, 5)) + "".join(layers))
+def net(*lines, **options):
+    Path("net.prototxt").write_text(inputs(x=(2, 3, 4, 5)) + "".join(lines))
     return to_torch("net.prototxt", seed=1, **options)
 
 
@@ -63,3 +65,23 @@ def test_a_field_that_nothing_honours_is_an_error():
 def test_an_unknown_fork():
     with pytest.raises(CaffeError, match='no fork "segnt"; did you mean "segnet"'):
         net(fork="segnt")
+
+
+def test_a_users_layer_hides_a_forks(monkeypatch):
+    monkeypatch.setitem(MEANINGS, "BN", MEANINGS["BN"].copy())
+    monkeypatch.setitem(LAYER_TYPES, "BN", LAYER_TYPES["BN"])
+    register_layer("BN")(type("Negated", (torch.nn.Module,), {"forward": lambda _, x: -x}))
+    x = torch.ones(2, 3, 4, 5)
+    assert net(layer("BN", "x -> y"))(x).equal(-x)
+
+
+def test_net_spec_knows_a_forks_options():
+    spec = NetSpec()
+    spec.y = layers.BN(bn_mode=caffe_pb2.BNParameter.INFERENCE)
+    assert spec.to_proto().layer[0].bn_param.bn_mode == 1
+
+
+def test_the_table_of_forks_is_current(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["layer-table", "forks"])
+    runpy.run_path(str(REPOSITORY / "tools/layer-table"))
+    assert capsys.readouterr().out in (REPOSITORY / "docs/forks.md").read_text("utf-8")

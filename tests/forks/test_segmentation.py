@@ -76,12 +76,18 @@ def written(text):
 
 
 @pytest.mark.parametrize(("fork", "kind", "options", "bottoms", "wiring"), COMPUTING + LOSSES)
-def test_layer(fork, kind, options, bottoms, wiring):
+def test_layer(fork, kind, options, bottoms, wiring, caplog):
     Path("w.txt").write_text("0.5 2\n3\n")
     text, given = one_layer(kind, options, bottoms, wiring)
     if "Accuracy" in kind:
         text = text.replace("force_backward: true", "")
     net_matches_caffe(text, fork=fork, **given)
+    assert "ignores" not in caplog.text
+
+
+def test_bayesian_dropout_drops_in_test():
+    text, _ = one_layer("Dropout", "dropout_param { sample_weights_test: true }", [IMAGE], {})
+    net_matches_caffe(text, TEST, fork="segnet")
 
 
 @pytest.mark.parametrize("form", ["onnx", "py"])

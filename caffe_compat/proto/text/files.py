@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from google.protobuf.message import Message
@@ -115,7 +115,9 @@ def _parsed(source: Source, expected: Message | None) -> tuple[Message, Origin]:
         message = _message_for(document.root, expected)
         if document.unclosed:
             raise unclosed_block(document.root, message.DESCRIPTOR, source.text)
-        faults = list(islice(fill(message, document.root, document.strict), MAX_FAULTS + 1))
+        faults = list(
+            islice(_names_once(fill(message, document.root, document.strict)), MAX_FAULTS + 1)
+        )
     except Fault as fault:
         faults = [fault]
     if not faults:
@@ -126,6 +128,16 @@ def _parsed(source: Source, expected: Message | None) -> tuple[Message, Origin]:
     )
     more = [f"{source.name}: more faults follow these"] if len(faults) > MAX_FAULTS else []
     raise CaffeError(*found, *more)
+
+
+def _names_once(faults: Iterable[Fault]) -> Iterator[Fault]:
+    """A name that we lack is mentioned only where it is first written."""
+    seen = set()
+    for fault in faults:
+        if fault.cause not in seen:
+            yield fault
+        if fault.is_of_lacking_name:
+            seen.add(fault.cause)
 
 
 def _message_for(root: Block, expected: Message | None) -> Message:

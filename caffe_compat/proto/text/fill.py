@@ -19,7 +19,7 @@ def fill(message: Message, block: Block, strict: bool, outer: Place = ()) -> Ite
     for written in block.fields:
         field = field_named(message.DESCRIPTOR, written.name, camel_case=not strict)
         if field is None:
-            yield Fault(written.line, unknown_field(written.name, place))
+            yield unknown_field(written, place)
             continue
         if not repeats(field):
             if fault := _once(written, first_lines.get(field.name)):

@@ -1,15 +1,15 @@
 """Explaining a field that its block does not have: misspelt, misplaced, or from elsewhere."""
 
-from collections.abc import Iterator
-from difflib import SequenceMatcher
+from collections.abc import Collection, Iterator
+from difflib import SequenceMatcher, get_close_matches
 from typing import Any
 
 from ...errors import excerpt
 from ..extensions import fields_of
-from ..homes import fork_of
+from ..homes import folded, fork_of
 from ..origin import suggestion
 from ..schema import LayerParameter, NetParameter, SolverParameter
-from .syntax.tree import Block, Word
+from .syntax.tree import Block, Fault, Field, Word
 
 # The blocks around a field, outermost first, each with the descriptor of its message.
 Place = tuple[tuple[Any, Block], ...]
@@ -30,21 +30,33 @@ _CAFFES_WORD = {
 }
 
 
-def unknown_field(name: str, place: Place) -> str:
-    kind = place[-1][0]
+def unknown_field(written: Field, place: Place) -> Fault:
+    name, kind = written.name, place[-1][0]
     cause = f'{kind.name} has no field "{excerpt(name)}" in BVLC Caffe'
+    slip, fork = _slip(name, place), fork_of(name)
+    if not fork and kind.name == "LayerParameter" and name.endswith("_param"):
+        joint = " If" if slip.endswith("?") else "; if"
+        advice = f"{joint} the layer is your own, register it first (--layers FILE)"
+        return Fault(written.line, cause + slip + advice, not slip)
+    return Fault(written.line, cause + (fork or slip), bool(fork) or not slip)
+
+
+def _slip(name: str, place: Place) -> str:
+    """A hint, if the field seems to be one of ours that is misspelt or misplaced."""
+    kind = place[-1][0]
     if kind.name == "LayerParameter" and name in _OLD_FORM:
-        return f"{cause}; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
+        return f"; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
     if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
-        return f"{cause}; `layers` is the old form: write `layer`, and the type in quotes"
-    if fork := fork_of(name):
-        return cause + fork
-    near = suggestion(_CAFFES_WORD.get(name, name), fields_of(kind))
-    cause += _home(name, place) + near
-    if kind.name == "LayerParameter" and name.endswith("_param"):
-        joint = " If" if near else "; if"
-        cause += f"{joint} the layer is your own, register it first (--layers FILE)"
-    return cause
+        return "; `layers` is the old form: write `layer`, and the type in quotes"
+    return _home(name, place) + _near(_CAFFES_WORD.get(name, name), fields_of(kind))
+
+
+def _near(name: str, fields: Collection[str]) -> str:
+    """That two blocks both end in _param does not make them alike."""
+    if name.endswith("_param"):
+        stems = {folded(field): field for field in fields}
+        fields = [stems[stem] for stem in get_close_matches(folded(name[:100]), stems, cutoff=0.7)]
+    return suggestion(name, fields)
 
 
 def _home(name: str, place: Place) -> str:

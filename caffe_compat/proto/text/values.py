@@ -37,7 +37,7 @@ def value_of(word: Word, field: Any, strict: bool) -> Any:
         return value
     except ValueError as error:
         odd = "" if word.quoted else stranger([word.text])
-        raise Fault(word.line, odd or f"{field.name} {error}") from None
+        raise Fault(word.line, odd or f"{field.name} {error}", bool(fork_of(word.text))) from None
 
 
 def _string(word: Word, field: Any, strict: bool) -> str:

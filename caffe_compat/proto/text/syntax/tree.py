@@ -20,6 +20,7 @@ class EnumName(str):
 class Fault(Exception):
     line: int
     cause: str
+    is_of_lacking_name: bool = False  # one from another Caffe, rather than a slip
 
 
 @dataclass(slots=True)
