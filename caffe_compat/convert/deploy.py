@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..errors import printable
+from ..graph.meanings import Interpreter
 from ..graph.outline import InputShapes
 from ..graph.prune import is_score, predicting
 from ..graph.wiring import connect
@@ -22,6 +23,8 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
     if all(layer.param.bottom for layer in layers):
         layers[:0] = _stand_in_sources(model, layers)
     copies = [LayerDefinition(copy.deepcopy(layer.param), layer.origin) for layer in layers]
+    # What a fork's layer infers from the others is written into it while they are all there.
+    copies = list(map(Interpreter(model.definition, copies).settle, copies))
     graph = predicting(connect(copies, "", model.definition.origin, force_backward=False), notes)
     kept = [node.definition for node in graph.nodes]
     _check_namesakes(model, layers, kept)

@@ -144,7 +144,7 @@ def test_no_helper_needs_more_than_torch_or_takes_anothers_name():
     items = library.gather(
         (module, name) for module in modules for name in library._top_level(module)
     )
-    assert all(items.setdefault(name, item) == item for name, item in library.available().items())
+    assert all(items.get(name, item) == item for name, item in library.available().items())
     imports = [x for x in items.values() if isinstance(x, library.Import)]
     assert {x.module.partition(".")[0] for x in imports} - sys.stdlib_module_names == {"torch"}
 

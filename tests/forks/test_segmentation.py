@@ -14,6 +14,7 @@ from scipy.io import loadmat
 
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
 from caffe_compat.cli import main
+from caffe_compat.proto.definitions import read_net
 from caffe_compat.proto.forks import choosing
 from caffe_compat.proto.schema import NetParameter
 from caffe_compat.proto.weights.files import read_weights
@@ -303,6 +304,14 @@ def test_heds_deploy_net_is_not_taken_for_bvlcs_unawares(capsys):
     with choosing("bvlc"):
         crops = [x.param for x in loaded("net.prototxt").sequence if x.param.type == "Crop"]
     assert [list(x.crop_param.offset) for x in crops] == [[], []]
+
+
+def test_deploying_hed_writes_its_offsets_out():
+    net = source("ImageLabelmapData", "image_data_param", "") + HED
+    written(net + layer("SigmoidCrossEntropyLoss", "edges label -> loss"))
+    run("convert net.prototxt deploy.prototxt --deploy --input-shape 1,3,8,10")
+    crops = [x for x in read_net("deploy.prototxt").param.layer if x.type == "Crop"]
+    assert [list(x.crop_param.offset) for x in crops] == [[5, 5], [6, 6]]
 
 
 def test_an_old_style_crop_is_always_aligned():
