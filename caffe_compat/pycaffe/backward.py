@@ -16,7 +16,7 @@ from ..graph.passes import ancestors, downstream
 from ..layers.base import Layer, as_tuple
 from ..layers.blob import BoolVec, copy_blob
 from ..layers.python import Python
-from .memo import Memo
+from .memo import Memo, top_will_do
 from .store import Store
 
 # The bottoms that Caffe's backward reads afresh unless the layer is in place, besides those that
@@ -123,7 +123,7 @@ class Backward:
         memo = self._memos.get(layer) or Memo(node, [store[value] for value in node.bottoms])
         bottoms = [x.to(store.device) for x in memo.bottoms_of(layer)]
         for i, value in enumerate(node.bottoms):
-            if _reads_bottom(layer, i) and not store.is_overwritten(value):
+            if _reads_bottom(layer, i) and not self._is_spoilt(value):
                 bottoms[i] = store[value]
         from_top = node.type in _FROM_TOP and not store.is_overwritten(node.tops[0])
         tops = [store[node.tops[0]]] if from_top else []
@@ -139,6 +139,15 @@ class Backward:
         for top in tops:
             record.tops[0].data.copy_(top)  # which autograd has saved
         return record
+
+    def _is_spoilt(self, value: int) -> bool:
+        """Whether in-place layers have overwritten a bottom, other than a ReLU and a Dropout."""
+        store, blob = self._store, self._store.blobs[value]
+        if not store.is_overwritten(value):
+            return False
+        later = range(value + 1, (blob.values.maker or 0) + 1)
+        layers = [store.net.producers[v].layer for v in later if store.blobs[v] is blob]
+        return len(layers) != 2 or not top_will_do(layers)
 
     def _check_shapes(self, node: Node, record: _Record) -> None:
         for value, x in zip(node.bottoms + node.tops, [*record.bottoms, *record.tops], strict=True):
@@ -172,11 +181,19 @@ def _reads_bottom(layer: Layer, index: int) -> bool:
     )
 
 
+def _labels(node: Node) -> tuple[int, ...]:
+    """The bottoms of a loss to which Caffe forces no gradient."""
+    if not node.layer.is_loss:
+        return ()
+    return node.bottoms[2 if node.type in ("EuclideanLoss", "ContrastiveLoss") else 1 :]
+
+
 def _needs_backward(net: Net) -> tuple[set[int], set[Layer]]:
     """The values that get a gradient, and the layers that run backward: those under a loss."""
     if net.force_backward:
         layers = {node.layer for node in net.nodes if node.bottoms or node.layer.blob_specs}
-        return set(range(len(net.shapes))), layers
+        labels = {value for node in net.nodes for value in _labels(node)}
+        return set(range(len(net.shapes))) - labels, layers
     learning = downstream(net, lambda x: any(b.requires_grad for b in x.layer.storage), net.blocked)
     under_loss = ancestors(net, net.loss_weights, net.blocked)
     values = {value for node in learning for value in node.tops} - net.blocked

@@ -1,6 +1,6 @@
 """What a node was given in a forward pass, from which its layers can be run again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..graph.graph import Node
 from ..layers.base import Layer, as_tuple
-from ..layers.neuron import Dropout
+from ..layers.neuron import Dropout, ReLU
 from ..layers.pooling import Pooler
 from ..layers.recurrent import Recurrent
 from ..rng.noise import Noise
@@ -62,6 +62,12 @@ class Memo:
             yield
         finally:
             vars(layer).update(context=context, _buffers=buffers)
+
+
+def top_will_do(layers: Sequence[Layer]) -> bool:
+    """For a ReLU, alone or with a Dropout, the last top has the signs that its backward needs."""
+    relu, others = layers[0], [type(layer) for layer in layers[1:]]
+    return isinstance(relu, ReLU) and relu.slope >= 0 and others in ([], [Dropout])
 
 
 def _draws(layer: Layer) -> bool:

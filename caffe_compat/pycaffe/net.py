@@ -99,7 +99,7 @@ class Net:
     ) -> Arrays:
         """Run from layer `start` to `end`, inclusive. The results are live views, like `.data`."""
         self._assign(inputs, self.inputs, "data")
-        self._forward(self._index(start, 0), self._index(end, len(self.layers) - 1))
+        self._passes.forward(self._index(start, 0), self._index(end, len(self.layers) - 1))
         names = self.outputs if end is None else self.top_names[end]
         return {name: self.blobs[name].data for name in [*names, *(blobs or ())]}
 
@@ -117,7 +117,8 @@ class Net:
         return {name: self.blobs[name].diff for name in [*names, *(diffs or ())]}
 
     def _forward(self, start: int, end: int) -> float:
-        return self._passes.forward(start, end).item()
+        self._passes.forward(start, end)
+        return self._passes.loss(start, end).item()
 
     def _backward(self, start: int, end: int) -> None:
         self._passes.backward(start, end)

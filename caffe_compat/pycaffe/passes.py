@@ -40,8 +40,7 @@ class Passes:
                 weight.moved()
         return self._engine
 
-    def forward(self, start: int, end: int) -> Tensor:
-        """Returns these layers' share of the loss."""
+    def forward(self, start: int, end: int) -> None:
         net, store, engine = self.net, self.store, self.engine()
         unwatched = (start, end) == (0, len(net.nodes) - 1) and not self.callbacks
         store.reshape_pending &= not unwatched
@@ -53,7 +52,11 @@ class Passes:
             else:
                 self._forward_layers(start, end + 1, engine)
         net.check()
-        loss = torch.zeros((), device=engine.device)
+
+    def loss(self, start: int, end: int) -> Tensor:
+        """These layers' share of it. As in Caffe, each loss is weighted by its diff."""
+        net, store = self.net, self.store
+        loss = torch.zeros((), device=store.device)
         for top in net.loss_weights:
             if start <= net.producers[top].layer.context.index <= end:
                 loss += (store[top] * self.gradients.diff(top)).sum()

@@ -12,12 +12,11 @@ from ..engine.runner import Pass, Runner
 from ..graph.graph import Node
 from ..graph.net import Net
 from ..layers.base import as_tuple
-from ..layers.neuron import ReLU
 from ..proto.definitions import SolverDefinition
 from ..rng.stream import RandomStream
 from ..solver.debug import DebugRunner
 from ..solver.solver import Solver
-from .memo import Memo
+from .memo import Memo, top_will_do
 from .passes import Passes
 
 
@@ -52,7 +51,8 @@ class WatchedRunner(Runner):
 
     def by_layer(self, backward: bool = True) -> Pass:
         last = len(self.net.nodes) - 1
-        loss = self.passes.forward(0, last)
+        self.passes.forward(0, last)
+        loss = self.passes.loss(0, last)
         if backward:
             self.passes.backward(last, 0)
         return Pass(loss, {name: self._store[value] for name, value in self.net.outputs.items()})
@@ -92,8 +92,8 @@ class WatchedRunner(Runner):
         tops = as_tuple(self._inner(node, bottoms) if self._inner else node.operation(*bottoms))
         if node.type == "Split":  # its tops are one tensor, and each has a diff of its own
             tops = tuple(top.view_as(top) for top in tops)
-        if memo and _top_will_do(node):
-            memo.bottoms = [tops[0].detach()]
+        if memo and top_will_do(node.layers):
+            memo.bottoms = [tops[0].detach()]  # keeping both would double the blob's memory
         return tuple(map(self._note, node.tops, tops))
 
     def _note(self, value: int, top: Tensor) -> Tensor:
@@ -111,12 +111,6 @@ class WatchedRunner(Runner):
 
 def _note_diff(notes: dict[object, object], key: object, value: int, diff: Tensor | None) -> None:
     notes[key] = None if diff is None else (value, diff)
-
-
-def _top_will_do(node: Node) -> bool:
-    """A ReLU needs only its bottom's signs, and keeping the bottom would double its memory."""
-    relu, types = node.layer, [layer.param.type for layer in node.layers]
-    return isinstance(relu, ReLU) and relu.slope >= 0 and types[1:] in ([], ["Dropout"])
 
 
 class _WatchedDebugRunner(WatchedRunner, DebugRunner):
