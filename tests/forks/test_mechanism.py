@@ -85,3 +85,13 @@ def test_the_table_of_forks_is_current(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["layer-table", "forks"])
     runpy.run_path(str(REPOSITORY / "tools/layer-table"))
     assert capsys.readouterr().out in (REPOSITORY / "docs/forks.md").read_text("utf-8")
+
+
+def test_the_blocks_that_releases_have_stored_keep_their_numbers():
+    numbers = {150: "upsample", 164: "shuffle_channel", 166: "interp", 202: "permute"}
+    numbers |= {203: "prior_box", 204: "detection_output", 206: "norm", 208: "relu6"}
+    numbers |= {8266711: "roi_pooling", 8266712: "smooth_l1_loss"}
+    for number, name in numbers.items():
+        block = caffe_pb2.LayerParameter.DESCRIPTOR.fields_by_number[number]
+        assert block.name == f"{name}_param"
+        assert 1 in block.message_type.fields_by_number
