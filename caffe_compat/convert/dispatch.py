@@ -8,6 +8,7 @@ from types import ModuleType
 
 from ..files import Output, StrPath, make_folder
 from ..proto.definitions import SolverDefinition, comma_separated, read_definition
+from ..proto.forks import choosing
 from ..proto.text.files import write_text
 from .formats import Kind, source_kind, target_kind
 from .job import Job
@@ -30,6 +31,7 @@ def convert(
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     level: int = 0,
     stages: Sequence[str] = (),
+    fork: str | Sequence[str] | None = None,
 ) -> Conversion:
     """Convert a net, solver, log, weights or mean, or "torchvision:NAME", by the files' extensions.
 
@@ -42,7 +44,7 @@ def convert(
     kind = target_kind(output.target)
     kinds = source_kind(job.source, kind), kind
     make_folder(output.target.parent)
-    with output.staged() as path:
+    with choosing(fork, [weights] if weights else []), output.staged() as path:
         difference = _route(job, *kinds, path)
         if path.suffix.lower() == ".py":  # users' layers are inputs too
             output.spare(*_imported_files())

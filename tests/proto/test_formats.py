@@ -4,6 +4,7 @@ import json
 import math
 import random
 import struct
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from caffe_compat.proto.definitions import (
     read_net,
     read_solver,
 )
-from caffe_compat.proto.extensions import add_layer_options
+from caffe_compat.proto.extensions import add_layer_options, arguments_of
 from caffe_compat.proto.schema import NetParameter, SolverParameter, repeats
 from caffe_compat.proto.text.files import read_net_or_solver, read_text, write_text
 
@@ -178,7 +179,8 @@ def test_public_files_survive():
 
 
 def test_the_options_of_users_layers_survive():
-    options = add_layer_options("travel_param", {"rates": list[float], "source": str, "nUp": int})
+    travel = make_dataclass("Travel", [("rates", list[float]), ("source", str), ("nUp", int)])
+    options = add_layer_options("travel_param", arguments_of(travel))
     text = 'layer { name: "travel_param" travel_param { rates: [0.1, 1e-300] source: "a" nUp: 2 } }'
     net = parsed(text + " layer { travel_param { } }")
     assert net.layer[0].Extensions[options].rates == [0.1, 1e-300]
