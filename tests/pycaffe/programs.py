@@ -68,7 +68,7 @@ class RandomNet:
         # Without such layers, Caffe's backward needs nothing from a forward pass.
         self.remembers = rng.random() < 0.85
         self.forced = not self.remembers or rng.random() < 0.4
-        frozen = rng.random() < 0.15
+        self.frozen = frozen = rng.random() < 0.15
         if rng.random() < 0.05:
             self.simple("TanH", "x -> x")
         self.add(conv, "x -> c", 3, extra="param { lr_mult: 0 }" * 2 * frozen, params=2)
@@ -139,7 +139,7 @@ class RandomNet:
         ]
         if not chosen or self.rng.random() < 0.3:
             self.outputs.append(self.simple("Softmax", "s -> prob"))
-        self.runs_backward = self.forced or bool(chosen)
+        self.flattens_backward = self.forced or bool(chosen and not self.frozen)
 
     def text(self):
         shapes = {name: (BATCH, *shape) for name, shape in SHAPES.items()}
@@ -200,7 +200,7 @@ class Program:
 
     def blob(self, net, part, outputs=False):
         names = [name for name in self.net.blobs if outputs or name not in self.net.outputs]
-        shares_diff = net in self.been_backward and self.net.runs_backward
+        shares_diff = net in self.been_backward and self.net.flattens_backward
         if part == "diff" and not shares_diff and "flat" in names:
             names = [name for name in names if name not in ("p", "flat")]  # not yet shared in Caffe
         return f"{net}.blobs['{self.rng.choice(names)}'].{part}"
