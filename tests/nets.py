@@ -8,12 +8,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from torch import nn
 
 from caffe_compat import TEST
 from caffe_compat.cli import main
 from caffe_compat.data.database import write_database
 from caffe_compat.data.datum import encode_datum
 from caffe_compat.graph.exposed import return_silenced
+from caffe_compat.graph.module_keys import module_keys
+from caffe_compat.graph.net import Net
 from caffe_compat.load import load_net
 from caffe_compat.proto.binary import blob_to_array, write_mean
 from caffe_compat.proto.schema import Datum, NetParameter, SolverState
@@ -201,8 +204,24 @@ def assert_close(ours, theirs, tolerance, what=""):
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale, err_msg=what)
 
 
+class NetAsModule(Net, nn.Module):
+    """A Net that a test can call, and compare with a module. `layers` has `to_torch`'s keys."""
+
+    def __init__(self, net):
+        nn.Module.__init__(self)
+        self._adopt(net)
+        self.layers = nn.ModuleDict(module_keys(self))
+
+    def forward(self, *inputs, **named):
+        sources = {self.names[v]: v for node in self.nodes if not node.bottoms for v in node.tops}
+        given = dict(zip(self.inputs, inputs, strict=False)) | named
+        values = self.evaluate({sources[name]: x for name, x in given.items()})
+        outputs = {name: values[value] for name, value in self.outputs.items()}
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+
 def loaded(prototxt, weights=None, phase=TEST, level=0, stages=(), seed=None):
     """The Net that the commands run, from the arguments of `to_torch`."""
     net = load_net(prototxt, [weights] if weights else [], phase, level, stages, RandomStream(seed))
     return_silenced(net)
-    return net
+    return NetAsModule(net)

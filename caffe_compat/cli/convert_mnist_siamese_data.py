@@ -1,13 +1,9 @@
 """store random pairs of MNIST's images as a LevelDB, labelled 1 where their digits are the same"""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from ..glog import log
-from .convert_mnist_data import add_files
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_files(parser)
+from .convert_mnist_data import add_files as add_arguments  # noqa: F401
 
 
 def run(args: Namespace) -> None:

@@ -64,7 +64,7 @@ def _check_namesakes(
 ) -> None:
     """Layers of one name take their weights in order, so dropping one could shift the others'."""
     stored = Counter(x.name for x in (model.weights.holders() if model.weights else ()))
-    is_keyed = bool(model.weights and model.weights.has_module_keys)  # which hides the repeats
+    is_keyed = bool(model.weights and model.weights.has_module_keys)  # then repeats do not show
     staying, dropped = {layer.origin.path for layer in kept}, set()
     for layer in layers:
         param = layer.param

@@ -1,6 +1,5 @@
 """A model with BatchNorm, Scale and Bias merged into the layers before them."""
 
-import copy
 from collections import Counter
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ from ..graph.fold import fold
 from ..graph.weights import stored_blobs
 from ..layers.base import Layer
 from ..layers.normalization import BatchNorm
-from ..proto.definitions import LayerDefinition
+from ..proto.definitions import LayerDefinition, without
 from ..proto.schema import NetParameter
 from ..proto.weights.stored import Weights
 from .model import Model, values
@@ -24,8 +23,7 @@ def fold_batchnorm(model: Model, notes: list[str]) -> Model:
     for node in nodes:
         layer = node.operation
         assert isinstance(layer, Layer)
-        param = copy.deepcopy(layer.param)
-        param.ClearField("blobs")
+        param = without(layer.param, "blobs")
         if not node.layer.phase_is_fixed:
             param.ClearField("phase")
         if layer is not node.layer:

@@ -27,8 +27,7 @@ class Job:
         return not (reshapes or self.weights or self.level or self.stages)
 
     def choose_rules(self, state: NetState) -> None:
-        for stage in self.stages:
-            state.stage.append(stage)
+        state.stage.extend(self.stages)
         if self.level:
             state.level = self.level
 

@@ -20,7 +20,7 @@ def encode_datum(image: np.ndarray, label: int) -> bytes:
     """A raw record from uint8 channels x height x width."""
     channels, height, width = image.shape
     datum = Datum(channels=channels, height=height, width=width, data=image.tobytes(), label=label)
-    return bytes(datum.SerializeToString())
+    return datum.SerializeToString()
 
 
 def decode_datum(value: bytes, colour: Colour) -> tuple[np.ndarray, int]:

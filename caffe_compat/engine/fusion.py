@@ -50,7 +50,8 @@ class _Fuser:
             return False  # fast nodes take blobs as they are stored, and need a channel axis
         if not (last and self.in_view):
             return True
-        # A blob in view shows its last value and, in training, the gradient of its first.
+        # A named blob must show its last value and, in training, the gradient of its first.
+        # So only layers that work in place on one blob can be fused.
         writer, reader = last.layer.param, node.layer.param
         trained = self.arena is not None and self.graph.loss_weights
         return writer.top == reader.top and (writer.top == writer.bottom[:1] or not trained)

@@ -105,7 +105,7 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, None, None]:
         product, (x, weight), dy = ctx.product, ctx.saved_tensors, _dense(dy)
         dx = product.bottom_gradient(dy, x, weight) if ctx.needs_input_grad[0] else None
-        # After dx, which reads the weight that this may update. It overlaps the kernels to come.
+        # This may update the weight, which dx reads, so it comes second.
         if ctx.needs_input_grad[1] and product.shared:
             product.deliver_weight_gradient(dy, x, weight)
         elif ctx.needs_input_grad[1]:

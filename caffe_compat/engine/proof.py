@@ -79,7 +79,7 @@ class Proven:
         if kind not in self._tried:
             try:
                 self.fault = self._verdict(bottoms)
-            except CaffeError:  # it is about the stand-ins; the plain layers will give the user's
+            except CaffeError:  # it would cite the random shapes; let the plain layers raise
                 return self._plain
             self._tried.add(kind)
         if self.fault:

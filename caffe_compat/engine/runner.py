@@ -25,8 +25,8 @@ class Pass(NamedTuple):
 
 def place(net: Net, engine: Engine) -> None:
     """Move a net to the device. Do it before making an arena or sharing its weights."""
-    net.to(engine.device)
-    for blob in net.parameters():
+    net.move_to(engine.device)
+    for blob in (blob for layer in net.sequence for blob in layer.parameters()):
         if blob.ndim == 4 and engine.tuned:
             blob.data = blob.data.movedim(1, -1).contiguous().movedim(-1, 1)
 

@@ -1,4 +1,4 @@
-"""Copies of layers, and bottoms for them, filled with noise that leaves no fault a place to hide.
+"""Copies of layers, and bottoms for them, filled with random values for engine/proof.py.
 
 A net's own values would not do: weights may still be zeros, and scales ones.
 """
@@ -78,7 +78,7 @@ def _is_huge(layer: Convolution | InnerProduct) -> bool:
 def _fitted(layer: Convolution | InnerProduct, bottom: Shape) -> Layer:
     fitted = type(layer)(layer.definition, layer.context)
     fitted.setup(*[bottom] * len(layer.param.bottom))
-    for index, blob in enumerate(layer.storage):  # which lend the stand-ins their layout
+    for index, blob in enumerate(layer.storage):  # the copies take their memory layout from these
         fitted.share_blob(index, blob)
     return fitted
 

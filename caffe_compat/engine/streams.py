@@ -70,10 +70,6 @@ class Replayed(Generic[_T]):
         self._notes = {} if notes is None else notes
         self._captured: tuple[torch.cuda.CUDAGraph, _T, dict[Any, Any]] | None = None
 
-    @property
-    def is_captured(self) -> bool:
-        return self._captured is not None
-
     def __call__(self, replayable: bool = True) -> _T:
         if not (self._enabled and replayable):
             self._captured = None
@@ -105,7 +101,7 @@ class Replayed(Generic[_T]):
                 try:
                     result = self._function()
                 finally:
-                    self._side.join()  # or the capture could not end
+                    self._side.join()  # a capture cannot end while another stream has work
             self._captured = graph, result, self._notes.copy()
         except CaffeError:
             raise

@@ -1,1 +1,1 @@
-"""From a net's definition to an nn.Module."""
+"""A net as a graph: building it, passes over it, running it, and its form as an nn.Module."""

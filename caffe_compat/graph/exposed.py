@@ -1,7 +1,7 @@
-"""A net as a function, which must return something, and may not ignore a part of its input.
+"""What an export must settle: which blobs it returns, and which input sizes it must refuse.
 
-Caffe's users read any blob that they like, and declare the size that they feed. An export has only
-its results, and is given whatever its caller has.
+In Caffe a user can read any blob, even a silenced one, and declares the input's size. An export
+gives only its outputs, and may be called with a larger input, which a Crop would silently cut.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..layers.base import MAX_BLOB_SIZE, Layer
 from ..layers.python import Python
-from ..layers.shaping import Crop, Silence, Slice, Split
+from ..layers.shaping import Crop, Slice
 from ..proto.binary import Shape
 from .graph import Node
 from .net import Net
@@ -21,8 +21,7 @@ STRIDE = 256  # a multiple of any usual net's total stride, so that its branches
 
 def return_silenced(net: Net) -> None:
     """If Silence hides all that the net computes, make that its outputs."""
-    steps = list(zip(net.sequence, net.nodes, strict=True))
-    computed = {v for x, node in steps if node.bottoms and type(x) is not Split for v in node.tops}
+    computed = {v for x in net.nodes if x.bottoms and x.type != "Split" for v in x.tops}
     if net.loss_weights or not computed.isdisjoint(net.outputs.values()):
         return
     ends = computed & _silenced(net)
@@ -49,9 +48,9 @@ def fixed_axes(net: Net) -> dict[Axis, Layer]:
         for value, axis in group:
             size = shapes[value][axis]
             shapes[value] = resized(shapes[value], axis, size + STRIDE if axis else 2 * size)
-        for layer, node in reshaped(net, net.shapes, shapes):
-            if layer in cutters and _swallows(net.shapes, shapes, node):
-                fixed |= dict.fromkeys(group, layer)
+        for node in reshaped(net, net.shapes, shapes):
+            if node in cutters and _ignores_growth(net.shapes, shapes, node):
+                fixed |= dict.fromkeys(group, node.layer)
                 break
     return fixed
 
@@ -60,39 +59,38 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
-def reshaped(net: Net, old: Sequence[Shape], shapes: list[Shape]) -> Iterator[tuple[Layer, Node]]:
+def reshaped(net: Net, old: Sequence[Shape], shapes: list[Shape]) -> Iterator[Node]:
     """Carry new shapes of inputs through `shapes`, layer by layer, until one refuses."""
     if any(math.prod(shapes[value]) > MAX_BLOB_SIZE for value in net.inputs.values()):
         return
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
+    for node in net.nodes:
         if any(shapes[value] != old[value] for value in node.bottoms):
-            if isinstance(layer, Python):  # its `reshape` may change its state
+            if isinstance(node.layer, Python):  # its `reshape` may change its state
                 return
             try:
                 node.carry(shapes)
             except Exception:  # a user's layer may refuse in any way
                 return
-        yield layer, node
+        yield node
 
 
 def _silenced(net: Net) -> set[int]:
-    steps = zip(net.sequence, net.nodes, strict=True)
-    return {v for layer, node in steps if isinstance(layer, Silence) for v in node.bottoms}
+    return {v for node in net.nodes if node.type == "Silence" for v in node.bottoms}
 
 
-def _cutters(net: Net) -> Iterator[Layer]:
+def _cutters(net: Net) -> Iterator[Node]:
     """A Crop to a size that no input sets, and a Slice whose open end is thrown away."""
     varying, silenced = set(net.inputs.values()), _silenced(net)
-    for layer, node in zip(net.sequence, net.nodes, strict=True):
+    for node in net.nodes:
         if not varying.isdisjoint(node.bottoms):
             varying.update(node.tops)
-        if isinstance(layer, Crop) and node.bottoms[1] not in varying:
-            yield layer
-        if isinstance(layer, Slice) and node.tops[-1] in silenced:
-            yield layer
+        if isinstance(node.layer, Crop) and node.bottoms[1] not in varying:
+            yield node
+        if isinstance(node.layer, Slice) and node.tops[-1] in silenced:
+            yield node
 
 
-def _swallows(old: Sequence[Shape], new: Sequence[Shape], node: Node) -> bool:
+def _ignores_growth(old: Sequence[Shape], new: Sequence[Shape], node: Node) -> bool:
     bottom, top = node.bottoms[0], node.tops[0]
     sizes = zip(old[bottom], new[bottom], old[top], new[top], strict=True)
     return any(was != now and kept == keeps for was, now, kept, keeps in sizes)

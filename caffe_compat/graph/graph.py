@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
@@ -30,7 +30,7 @@ class Node:
     tops: tuple[int, ...]
     stops: tuple[int, ...] = ()  # the positions among `bottoms` into which no gradient passes
     layers: tuple[Layer, ...] = ()  # none before it is set up, or if a fault prevented that
-    operation: Operation = _not_set_up  # its layer, unless a pass has given it an equivalent
+    operation: Operation = _not_set_up  # its layer, or what a pass has put in its place
 
     @property
     def layer(self) -> Layer:
@@ -38,18 +38,13 @@ class Node:
 
     @property
     def type(self) -> str:
-        return str(self.definition.param.type)
+        return self.definition.param.type
 
     def carry(self, shapes: list[Shape]) -> None:
         """Set its tops' entries in a list of every value's shape, from those of its bottoms."""
         tops = self.layer.top_shapes(*(shapes[value] for value in self.bottoms))
         for value, shape in zip(self.tops, tops, strict=True):
             shapes[value] = shape
-
-
-class Step(NamedTuple):
-    node: Node
-    spent: tuple[int, ...]  # those of its bottoms that nothing needs afterwards
 
 
 @dataclass(eq=False, repr=False)
@@ -70,8 +65,8 @@ class Graph:
     inputs: dict[str, int] = field(default_factory=dict)
     # In the order of a solverstate's history, which has frozen blobs and statistics too.
     learnables: list[Learnable] = field(default_factory=list)
-    faults: list[Diagnostic] = field(default_factory=list)  # met in building it
-    unknown: set[int] = field(default_factory=set)  # the values whose shapes those hide
+    faults: list[Diagnostic] = field(default_factory=list)  # found while building it
+    unknown: set[int] = field(default_factory=set)  # values whose shape a fault has hidden
 
     def __post_init__(self) -> None:
         nodes = self.nodes
@@ -84,7 +79,8 @@ class Graph:
         for node in nodes:
             for value in set(node.bottoms):
                 self.readers[value].append(node)
-        self.steps = [Step(node, self._last_read_by(node)) for node in nodes]
+        # Each node, with those of its bottoms that nothing needs afterwards.
+        self.steps = [(node, self._last_read_by(node)) for node in nodes]
 
     def _last_read_by(self, node: Node) -> tuple[int, ...]:
         return tuple(v for v in set(node.bottoms) - self.results if self.readers[v][-1] is node)

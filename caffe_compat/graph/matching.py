@@ -75,8 +75,8 @@ def replace_runs(
 ) -> Graph:
     """A pass. At each node, `match` takes a run and returns its operation, or None to leave it.
 
-    If it takes nothing, the operation is for that node alone. A run's nodes are neighbours, so
-    that nothing is reordered, unless they may stand `apart`.
+    If it takes nothing, the operation is for that node alone. A run's nodes must be adjacent in
+    the graph's order. With `apart`, other nodes may lie between them, and then run after it.
     """
     nodes, taken = [], set[Node]()
     for index, node in enumerate(graph.nodes):

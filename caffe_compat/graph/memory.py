@@ -30,7 +30,7 @@ _VIEWS = "Crop", "Dropout", "Flatten", "Permute", "Reshape", "Slice", "Split"
 def require_memory(
     nets: Sequence[Graph], history_slots: int | None = None, keeps_tops: bool = False
 ) -> None:
-    """With `history_slots`, the first net is to be trained. pycaffe `keeps_tops` in view."""
+    """With `history_slots`, the first net is to be trained. `keeps_tops` is as in load_net."""
     room, trained = machine_memory(), None if history_slots is None else nets[0]
     # Every layer is filled on the host, before it shares its blobs or moves to a device.
     filled = FLOAT_BYTES * sum(stored_values(net) for net in nets)

@@ -47,13 +47,14 @@ class Site:
     key: str
     op: Op | None  # None if the submodule is the layer itself
     scale_key: str = ""  # of a Scale that the submodule has taken in
-    overwritten: tuple[str, ...] = ()  # the keys of those that gave a bottom that it overwrites
-    term: int | None = None  # for a sum, which of its bottoms that is
+    overwritten: tuple[str, ...] = ()  # if it works in place, the keys of what made its bottom
+    term: int | None = None  # for a sum in place, the index of the bottom that it overwrites
 
     def __post_init__(self) -> None:
         op = self.op
         self.first, self.repeats = op and op.first, bool(op and op.for_each_bottom)
-        # A function may broadcast what Caffe refuses. Surgery may change the number of classes.
+        # torch's functions broadcast shapes that Caffe refuses, so the layer checks them first.
+        # Layers with labels do not, since a user may give the net a head with other classes.
         is_lenient = op and not op.is_module and op.kind is not shaping.concat
         self.checks = bool(is_lenient and not isinstance(self.layer, Indexed))
 
@@ -194,7 +195,7 @@ class CaffeNet(nn.Module):
         self.layers = Layers()
         self._plan = plan = Plan(net, self.layers)
         self.__class__ = _taking(tuple(plan.arguments), len(plan.named) > len(plan.arguments))
-        self.train(net.training)
+        self.train(any(layer.training and not layer.phase_is_fixed for layer in net.sequence))
 
     def _run(self, arguments: tuple[Any, ...], named: Any) -> Any:
         """The net's only output, or its outputs by name."""

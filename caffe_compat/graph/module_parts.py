@@ -42,7 +42,8 @@ class Blobs(Sequence[Tensor]):
 class Averages(Blobs):
     """A BatchNorm's. torch keeps finished averages, so the third, which divides them, is 1.
 
-    Once it has been handed out, this joins `lent`, and the net has it `settle` before each use.
+    A user who indexes it may write to that blob. So it then adds itself to `lent`, the list of
+    those that the net calls `settle` on before each use.
     """
 
     def __init__(self, module: nn.Module, lent: list["Averages"]) -> None:

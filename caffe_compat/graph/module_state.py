@@ -5,7 +5,6 @@ submodule that a user has replaced or changed is pickled whole. proto/weights/pi
 same form, without running it.
 """
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..glog import log
 from ..layers.base import Layer
 from ..layers.data import BatchSource, ResumableSource
 from ..layers.normalization import BatchNorm
-from ..proto.definitions import NetDefinition
+from ..proto.definitions import NetDefinition, without
 from ..proto.origin import Origin, Source
 from ..proto.schema import LayerParameter, NetParameter, NetState
 from ..proto.weights.keyed import JOINED, unjoin
@@ -84,7 +83,9 @@ def stored(module: Any) -> tuple[tuple[dict[str, Any]], dict[str, Any]]:
             changed |= {site.key, site.scale_key}
     kept = {key: each for key, each in layers.items() if key not in changed}
     param = NetParameter(name=net.name, force_backward=net.force_backward or None)
-    param.layer.extend(map(_without_state, net.sequence))
+    for layer in net.sequence:
+        phase = () if layer.phase_is_fixed else ("phase",)
+        param.layer.append(without(layer.param, "include", "exclude", "blobs", *phase))
     definition = {
         "version": VERSION,
         "net": param.SerializeToString(),
@@ -104,13 +105,6 @@ def stored(module: Any) -> tuple[tuple[dict[str, Any]], dict[str, Any]]:
         "data": {key: _progress(each) for key, each in kept.items() if isinstance(each, Layer)},
         "stream": stream.state,
     }
-
-
-def _without_state(layer: Layer) -> LayerParameter:
-    param = copy.deepcopy(layer.param)
-    for field in "include", "exclude", "blobs", *["phase"] * (not layer.phase_is_fixed):
-        param.ClearField(field)
-    return param
 
 
 def _blobs(module: Any) -> list[Tensor]:

@@ -52,7 +52,7 @@ class _Outliner(Builder):
         # The Python layers that were left out, each with the names of the tops that it hides.
         self.unrun: dict[Node, list[str]] = {}
         self._hidden_by: dict[int, Node] = {}
-        # By the index of each layer that was tried: what it said, or None if it was set up.
+        # By the index of each layer that was tried: its fault, or None if it was set up.
         self.refusals: dict[int, Diagnostic | None] = {}
         self.blamed: dict[Diagnostic, int] = {}  # the index of the layer behind each fault
 
@@ -77,7 +77,7 @@ class _Outliner(Builder):
         self.unrun[behind] += node.definition.param.top if node.type != "Split" else ()
 
     def _check_options(self, index: int, node: Node) -> None:
-        """Blame a layer whose bottom is unknown if it refuses two unlike ones in the same words."""
+        """Try a layer whose bottom is unknown on two probes. A fault common to both is its own."""
         is_stock = node.type in CAFFE_LAYER_TYPES and node.type != "Python"
         if not is_stock or len(node.bottoms) != 1 or not self.is_worth_trying(node):
             return
@@ -157,7 +157,8 @@ class Outline(Graph):
             return True
         if not others or None in said or node.type not in ("Concat", "Eltwise"):
             return False
-        # No data will do for branches that follow its size on the same axes, and yet never agree.
+        # If its bottoms all grow with the data on the same axes, and yet differed under every
+        # guess, then no other data would make them agree.
         sizes = (zip(*(x.shapes[v] for x in (self, *others)), strict=False) for v in node.bottoms)
         return len({tuple(len(set(axis)) > 1 for axis in each) for each in sizes}) == 1
 

@@ -3,13 +3,12 @@
 It needs only wiring, so it can drop losses and data layers that could not be set up.
 """
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 from ..errors import printable
 from ..layers.base import LAYER_TYPES
-from ..proto.definitions import LayerDefinition
+from ..proto.definitions import LayerDefinition, without
 from ..proto.origin import suggestion
 from ..proto.schema import LayerParameter
 from .graph import Graph, Node
@@ -139,14 +138,12 @@ def _unsilenced(graph: Graph, notes: list[str]) -> Graph:
 
 def _if_needed(graph: Graph, node: Node, needed: set[int]) -> LayerParameter | None:
     """A copy of its definition, less what only training reads."""
-    param = copy.deepcopy(node.definition.param)
-    param.ClearField("loss_weight")
-    param.ClearField("propagate_down")
+    param = without(node.definition.param, "loss_weight", "propagate_down")
     if node.type != "Silence":
         return None if needed.isdisjoint(node.tops) else param
 
     def stays(value: int) -> bool:
-        """A layer makes all its tops, needed or not; an Input has only those that are."""
+        """Whether it will exist: a kept layer makes all its tops, an Input only the needed."""
         producer = graph.producers[value]
         return not needed.isdisjoint(producer.tops if producer.bottoms else [value])
 

@@ -4,7 +4,7 @@ import copy
 import re
 from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..data.transform import Transform, transform_of
 from ..errors import Diagnostic
@@ -34,18 +34,14 @@ GUESSES: list[Shape] = [
 _MEAN_FILE = "transform_param", "mean_file"
 
 
-class _Standard(NamedTuple):
-    record: Shape
-    test_records: int
-
-
+# Each standard data set's shape of a record, and number of test records.
 _STANDARD = {
-    "cifar10": _Standard((3, 32, 32), 10_000),
-    "cifar10-held-out": _Standard((3, 32, 32), 5_000),
-    "cifar100": _Standard((3, 32, 32), 10_000),
-    "digits": _Standard((1, 8, 8), 359),
-    "fashion-mnist": _Standard((1, 28, 28), 10_000),
-    "mnist": _Standard((1, 28, 28), 10_000),
+    "cifar10": ((3, 32, 32), 10_000),
+    "cifar10-held-out": ((3, 32, 32), 5_000),
+    "cifar100": ((3, 32, 32), 10_000),
+    "digits": ((1, 8, 8), 359),
+    "fashion-mnist": ((1, 28, 28), 10_000),
+    "mnist": ((1, 28, 28), 10_000),
 }
 
 
@@ -80,10 +76,10 @@ class StandIn(Source):
         if isinstance(real, PairSource):
             real.read_options()
             self._item_shapes = real.item_shapes
-        self.has_labels = isinstance(real, ImageSource)  # or else later tops may have any shape
+        self.has_labels = isinstance(real, ImageSource)  # if not, its other tops are guessed too
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
-        self.basis = ""  # from what its first top's shape is known
+        self.basis = ""  # for the note that says how its shape was found
         if self.absent == [_MEAN_FILE] and isinstance(real, ImageSource) and not given:
             reader = type(real)(self._without_mean(), self.context)
             reader.setup()

@@ -16,7 +16,7 @@ class Broadcasting(Layer):
     caffe_runs_in_place = True
 
     def operand_shape(self, options: ScaleParameter | BiasParameter, *shapes: Shape) -> Shape:
-        self.first_axis: int = options.axis
+        self.first_axis = options.axis
         if len(shapes) == 2:
             return shapes[1]
         rest = shapes[0][self.axis(options.axis, shapes[0]) :] if options.num_axes else ()

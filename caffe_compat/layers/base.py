@@ -81,11 +81,11 @@ class Layer(nn.Module):
         super().__init__()
         self.definition, self.context = definition, context
         self.param = definition.param
-        self.name: str = self.param.name
+        self.name = self.param.name
         self.blob_specs: list[BlobSpec] = []
         self.training = self.param.phase == TRAIN
         self.phase_is_fixed = False
-        # How often the tensors that `prepare` fills have been replaced, which outdates a graph.
+        # How often `prepare` has replaced its tensors. A CUDA graph would still read the old ones.
         self.moves = 0
 
     @property

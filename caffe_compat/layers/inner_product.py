@@ -25,7 +25,7 @@ class InnerProduct(Layer):
         self.inputs = math.prod(shapes[0][self.first_axis :])
         self.flattens = self.first_axis < len(shapes[0]) - 1
         self.outputs = outputs = positive(self, "inner_product_param")
-        self.transpose: bool = options.transpose
+        self.transpose = options.transpose
         shape = (self.inputs, outputs) if self.transpose else (outputs, self.inputs)
         self.add_blob("weight", shape, options.weight_filler)
         if options.bias_term:

@@ -31,8 +31,7 @@ class Indexed(Layer):
         self.register_buffer("extreme_indices", torch.zeros(2), persistent=False)
 
     def forward(self, *bottoms: Any, **more: Any) -> Any:
-        self.check_bottoms(*[x.shape for x in bottoms])
-        return self.bound_op()(*bottoms, indices=self.indices)
+        return super().forward(*bottoms, indices=self.indices)
 
     def indices(self, values: Tensor, limit: int) -> Tensor:
         """Truncated to integers, and held within the limit so that using them is safe."""
@@ -66,7 +65,7 @@ class Classifying(Indexed):
             raise self.error(f"its first bottom, {describe(scores)}, has no class axis; {fix}")
         self.class_axis = self.axis(axis, scores)
         self.classes = scores[self.class_axis]
-        self.ignored: int | None = ignored_label(options)
+        self.ignored = ignored_label(options)
 
     def check_bottoms(self, *shapes: Shape) -> None:
         (scores, labels), axis = shapes[:2], self.class_axis

@@ -26,7 +26,7 @@ class ReLU(Neuron):
     caffe_backward_reads = "bottom"
 
     def setup(self, *shapes: Shape) -> None:
-        self.slope: float = self.param.relu_param.negative_slope
+        self.slope = self.param.relu_param.negative_slope
 
     def op(self) -> Op:
         return Op(nn.LeakyReLU, self.slope) if self.slope else Op(nn.ReLU)
@@ -55,11 +55,11 @@ class Dropout(Neuron):
     has_modes = True
 
     def setup(self, *shapes: Shape) -> None:
-        self.ratio: float = self.param.dropout_param.dropout_ratio
+        self.ratio = self.param.dropout_param.dropout_ratio
         if not 0 <= self.ratio < 1:
             cause = "dropout_ratio must be at least 0 and less than 1"
             raise self.error(cause, "dropout_param", "dropout_ratio")
-        self.scale_train: bool = self.param.dropout_param.scale_train
+        self.scale_train = self.param.dropout_param.scale_train
         self.scale = 1 / (1 - self.ratio) if self.scale_train else 1.0
 
     def op(self) -> Op:

@@ -29,8 +29,8 @@ class BatchNorm(Layer):
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.batch_norm_param
-        self.eps: float = options.eps
-        self.fraction: float = options.moving_average_fraction
+        self.eps = options.eps
+        self.fraction = options.moving_average_fraction
         if len(shapes[0]) < 2:
             raise self.error(f"its bottom, {describe(shapes[0])}, has no channel axis")
         self.channels, self.rank = shapes[0][1], len(shapes[0])
@@ -59,7 +59,7 @@ class BatchNorm(Layer):
     def use_global_stats(self) -> bool:
         options = self.param.batch_norm_param
         stated = options.HasField("use_global_stats")
-        return bool(options.use_global_stats) if stated else not self.training
+        return options.use_global_stats if stated else not self.training
 
     @property
     def op_training(self) -> bool:

@@ -27,8 +27,7 @@ class Pooler(Layer):
             raise self.error(f"its bottom must have four axes, not be {describe(shapes[0])}")
 
     def forward(self, x: Tensor) -> Any:
-        self.check_bottoms(x.shape)
-        return self.bound_op()(x, self._uniform) if self.has_modes else self.bound_op()(x)
+        return super().forward(x, uniform=self._uniform) if self.has_modes else super().forward(x)
 
     def _uniform(self, like: Tensor) -> Tensor:
         return self.context.noise.uniform(like, self.context.index)
@@ -113,7 +112,7 @@ class SPP(Pooler):
 
     def setup(self, *shapes: Shape) -> None:
         self.read_method(self.param.spp_param)
-        self.levels: int = self.param.spp_param.pyramid_height
+        self.levels = self.param.spp_param.pyramid_height
         if not self.levels:
             raise self.error("pyramid_height must be positive", "spp_param", "pyramid_height")
 

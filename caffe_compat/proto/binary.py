@@ -148,7 +148,7 @@ def blob_to_array(blob: AnyBlob, where: str) -> np.ndarray:
 
 
 def array_to_blob(array: np.ndarray, diff: np.ndarray | None = None) -> BlobProto:
-    return BlobProto.FromString(b"".join(blob_chunks(np.asarray(array), diff)))
+    return BlobProto.FromString(b"".join(StoredBlob.of(np.asarray(array), diff).chunks()))
 
 
 def describe(shape: Sequence[int]) -> str:
@@ -166,10 +166,6 @@ def read_mean(path: StrPath) -> np.ndarray:
 
 def write_mean(path: StrPath, mean: np.ndarray) -> None:
     write_atomically(path, StoredBlob((1, *mean.shape), mean, legacy=True).chunks())
-
-
-def blob_chunks(data: np.ndarray, diff: np.ndarray | None = None) -> list[Chunk]:
-    return StoredBlob.of(data, diff).chunks()
 
 
 def _floats(field: str, values: np.ndarray) -> list[Chunk]:

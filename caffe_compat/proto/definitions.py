@@ -1,8 +1,12 @@
 """Nets and solvers as read from files: upgraded, and aware of where each part was written."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
+
+from google.protobuf.message import Message
 
 from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
@@ -11,6 +15,11 @@ from .origin import Origin, Source
 from .schema import LayerParameter, NetParameter, SolverParameter
 from .text.files import override, read_net_or_solver, read_text, use_forward_slashes
 from .upgrade import upgrade_net, upgrade_solver
+
+# Those by which a solver names or holds its nets.
+NET_FIELDS = ("net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param")
+
+_M = TypeVar("_M", bound=Message)
 
 
 @dataclass(frozen=True)
@@ -58,6 +67,14 @@ class SolverDefinition:
             for i, names in enumerate(self.param.weights)
             for name in comma_separated(names)
         ]
+
+
+def without(message: _M, *fields: str) -> _M:
+    """A copy in which these fields are not set."""
+    twin = copy.deepcopy(message)
+    for field in fields:
+        twin.ClearField(field)
+    return twin
 
 
 def comma_separated(text: str) -> list[str]:

@@ -49,11 +49,11 @@ def upgrade_v0(net: NetParameter, origins: list[Origin]) -> list[Origin]:
 
 
 def _upgraded(old: V1LayerParameter, origin: Origin) -> V1LayerParameter:
-    layer, kind = type(old)(bottom=old.bottom, top=old.top), old.layer.type
+    layer, kind = V1LayerParameter(bottom=old.bottom, top=old.top), old.layer.type
     name, options = _TYPES.get(kind, (kind.upper(), f"{kind}_param"))
-    if name not in type(old).LayerType.keys():  # noqa: SIM118 (no mapping)
+    if name not in V1LayerParameter.LayerType.keys():  # noqa: SIM118 (no mapping)
         raise origin.at("type").error(f'there is no layer type "{kind}" in the format of 2013')
-    layer.type = type(old).LayerType.Value(name)
+    layer.type = V1LayerParameter.LayerType.Value(name)
     for field, value in old.layer.ListFields():
         key = _RENAMED.get(field.name, field.name.removeprefix("det_"))
         if key in _OF_THE_LAYER:

@@ -1,6 +1,5 @@
 """How a net and its settings differ from those that a snapshot was trained with."""
 
-import copy
 import io
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from ..glog import log
 from ..graph.net import Net
 from ..graph.wiring import unsplit
 from ..proto.binary import parse
-from ..proto.definitions import SolverDefinition
+from ..proto.definitions import NET_FIELDS, SolverDefinition, without
 from ..proto.schema import (
     LayerParameter,
     NetParameter,
@@ -31,7 +30,6 @@ from ..proto.weights.hdf5 import is_hdf5
 from ..proto.weights.stored import numbered
 from .state import find_model
 
-_NETS = ("net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param")
 # These change no weight, or only through the layers. Resuming has its own warning for `type`.
 _INCIDENTAL = """
     display debug_info snapshot snapshot_prefix snapshot_format snapshot_diff snapshot_after_train
@@ -41,19 +39,15 @@ _MOST_LINES = 20
 
 
 def training_of(solver: SolverParameter, net: Net, precision: str) -> ResumeState.Training:
-    training = ResumeState.Training(solver=solver, precision=precision)
-    for name in *_NETS, *_INCIDENTAL:
-        training.solver.ClearField(name)
-    for layer in net.sequence:
-        training.layer.append(layer.param)
-        training.layer[-1].ClearField("blobs")
-    return training
+    return ResumeState.Training(
+        solver=without(solver, *NET_FIELDS, *_INCIDENTAL),
+        layer=[without(layer.param, "blobs") for layer in net.sequence],
+        precision=precision,
+    )
 
 
 def settings_checksum(solver: SolverParameter, net: Net) -> int:
-    solver = copy.deepcopy(solver)
-    for incidental in "max_iter", "display", "snapshot", "snapshot_prefix":
-        solver.ClearField(incidental)
+    solver = without(solver, "max_iter", "display", "snapshot", "snapshot_prefix")
     messages = solver, *(layer.param for layer in net.sequence)
     return zlib.crc32(b"".join(message.SerializeToString() for message in messages))
 

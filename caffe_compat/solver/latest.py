@@ -46,12 +46,13 @@ def latest_snapshot(names: SnapshotNames) -> Path | None:
     last = states[newest]
     later = [p for p in by_date[by_date.index(newest) :] if standing(states[p]) > standing(last)]
     if not last.resume.HasField("run"):
-        later = [p for p in later if _marks(states[p]) == _marks(last)]
+        later = [p for p in later if _identity(states[p]) == _identity(last)]
     later.sort(key=lambda p: standing(states[p]), reverse=True)
     return _first_whole(later, states) or newest
 
 
-def _marks(state: SolverState) -> tuple[int, int]:
+def _identity(state: SolverState) -> tuple[int, int]:
+    """What the snapshots of one run have in common, if they carry no run number."""
     return state.resume.first_weights, state.resume.settings
 
 

@@ -1,4 +1,4 @@
-"""What each rank of a run has of its own, and what all must have alike."""
+"""Building each rank's nets, and checking that all ranks have the same settings."""
 
 from ..engine.arena import Arena
 from ..engine.engine import Engine

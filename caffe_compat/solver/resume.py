@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
@@ -15,11 +15,13 @@ from ..glog import log
 from ..graph.net import Net
 from ..layers.base import Layer
 from ..proto.schema import ResumeState, SolverParameter
+from ..proto.weights.stored import numbered
 from .changes import settings_checksum
 
 VERSION = 1
 
 _L = TypeVar("_L", bound=Layer)
+_S = TypeVar("_S", ResumeState.Feed, ResumeState.Carried)
 
 
 class RunState:
@@ -105,10 +107,8 @@ def _restore_net(net: Net, stored: ResumeState.Net, with_seeds: bool) -> None:
             each.resume([list(part.double_data) for part in carried.part])
 
 
-def _paired(layers: Sequence[_L], saved: Sequence[Any]) -> Iterator[tuple[_L, Any]]:
+def _paired(layers: Sequence[_L], saved: Sequence[_S]) -> Iterator[tuple[_L, _S]]:
     """Each layer with the next saved entry of its name, if there is one."""
-    left = list(saved)
-    for layer in layers:
-        if entry := next((entry for entry in left if entry.layer == layer.name), None):
-            left.remove(entry)
-            yield layer, entry
+    entries = dict(numbered((entry.layer, entry) for entry in saved))
+    keyed = numbered((layer.name, layer) for layer in layers)
+    return ((layer, entries[key]) for key, layer in keyed if key in entries)

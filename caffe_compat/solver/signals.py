@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-# Wrappers such as `timeout` deliver one Ctrl-C twice, and fingers slip.
+# Wrappers such as `timeout` deliver one Ctrl-C twice, and a user may press it twice by mistake.
 _SAME_CTRL_C = 1.0  # seconds
 
 

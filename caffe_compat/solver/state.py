@@ -17,7 +17,7 @@ from ..glog import log
 from ..graph.net import Net
 from ..load import load_weights
 from ..proto.binary import (
-    blob_chunks,
+    StoredBlob,
     blob_fits,
     blob_to_array,
     check_start,
@@ -33,7 +33,7 @@ from ..proto.weights.wire import embed, filtered
 
 
 def write_state(path: StrPath, state: SolverState, history: Iterable[np.ndarray]) -> None:
-    blobs = (embed(SolverState, "history", blob_chunks(array)) for array in history)
+    blobs = (embed(SolverState, "history", StoredBlob.of(array).chunks()) for array in history)
     write_atomically(path, chain([state.SerializeToString()], chain.from_iterable(blobs)))
 
 

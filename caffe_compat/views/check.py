@@ -1,6 +1,5 @@
 """All that is wrong with a net or a solver, found without its data and without running it."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -17,7 +16,7 @@ from ..lint import net_warnings, solver_warnings
 from ..lint.findings import Findings, first_few
 from ..lint.hazards import hazards
 from ..lint.statistics import zero_factors
-from ..proto.definitions import NetDefinition, SolverDefinition
+from ..proto.definitions import NetDefinition, SolverDefinition, without
 from ..proto.schema import TEST, TRAIN, NetState, enum_name
 from ..proto.weights.files import read_weights
 from ..solver.names import SnapshotNames
@@ -87,8 +86,9 @@ class Checker:
         definitions = None
         with findings.noting():
             definitions = net_definitions(solver)
-        if not definitions:
-            solver = _without_tests(solver)
+        if not definitions:  # a fault in its test nets should not hide those of its train net
+            untested = without(param, "test_iter", "test_net", "test_net_param", "test_state")
+            solver = SolverDefinition(untested, solver.origin)
             definitions = net_definitions(solver)
         nets = self._check_nets(definitions, net_states(solver, definitions), param.iter_size)
         with findings.noting():
@@ -199,11 +199,3 @@ def _phases(definition: NetDefinition, state: NetState) -> list[int]:
     meant += [(TEST, test)] if not learns or train.keys() != test.keys() else []
     fed = [phase for phase, layers in meant if any(not x.param.bottom for x in layers.values())]
     return fed or [meant[0][0]]
-
-
-def _without_tests(solver: SolverDefinition) -> SolverDefinition:
-    """So that a fault in how it is tested does not hide those of its train net."""
-    param = copy.deepcopy(solver.param)
-    for field in "test_iter", "test_net", "test_net_param", "test_state":
-        param.ClearField(field)
-    return SolverDefinition(param, solver.origin)

@@ -274,7 +274,7 @@ def test_a_log_cut_anywhere_gives_the_whole_experiment_or_an_error(log):
         ("base_lr: 0.01", "50%base_lr: 0.01", ""),
         ("base_lr: 0.01", "base_lr: 0.0loading\n1", ""),
         ("display: 1", "[...]", ""),
-        ("    pad: 1", "    hole: 2", 'no field "hole"'),
+        ("    pad: 1", "    gaps: 2", 'no field "gaps"'),
     ],
 )
 def test_a_spoilt_line_is_an_error_with_its_place(log, old, new, cause):

@@ -18,6 +18,7 @@ from caffe_compat.solver.solver import Solver
 from ..compare import assert_same_log
 from ..nets import (
     SMALL_NET,
+    NetAsModule,
     assert_close,
     conv,
     inputs,
@@ -164,7 +165,7 @@ def test_a_forward_pass_keeps_no_autograd_node_of_a_weight():
     solver = caffe.get_solver(write_solver(TESTED))
     solver.net.forward()
     solver.test_nets[0].forward()
-    for blob in solver._core.net.parameters():
+    for blob in NetAsModule(solver._core.net).parameters():
         get_gradient_edge(blob).node.metadata["seen"] = True
         assert not get_gradient_edge(blob).node.metadata
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from caffe_compat import CaffeError, to_torch
-from caffe_compat.proto.binary import blob_chunks
+from caffe_compat.proto.binary import array_to_blob
 
 from ..compare import (
     both_refuse,
@@ -204,7 +204,7 @@ def test_a_filter_that_keeps_nothing_gives_no_loss():
 
 
 def test_infogain_from_a_file():
-    Path("matrix").write_bytes(b"".join(blob_chunks(seeded("h", (4, 4)))))
+    Path("matrix").write_bytes(array_to_blob(seeded("h", (4, 4))).SerializeToString())
     forward_matches_caffe(
         "InfogainLoss", 'infogain_loss_param { source: "matrix" axis: -1 }', (5, 4), LABELS
     )

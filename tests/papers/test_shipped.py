@@ -19,7 +19,7 @@ from caffe_compat.rng.stream import RandomStream
 
 from .. import judge
 from ..compare import assert_same_log
-from ..nets import REPOSITORY, SHARED, loaded, make_project, needs_corpus, run
+from ..nets import REPOSITORY, SHARED, NetAsModule, loaded, make_project, needs_corpus, run
 
 SOLVERS = sorted(
     path.relative_to(REPOSITORY).as_posix() for path in REPOSITORY.glob("solvers/**/*.prototxt")
@@ -35,7 +35,7 @@ def project(in_empty_folder):
 
 
 def outline(path):
-    return Net(read_net(path), NetState(phase=TRAIN), RandomStream(0))
+    return NetAsModule(Net(read_net(path), NetState(phase=TRAIN), RandomStream(0)))
 
 
 def learned(net):
@@ -221,7 +221,7 @@ def test_the_papers_nets_are_the_authors_own_with_other_dropouts():
 def test_a_held_out_trial_lacks_one_dropout(number):
     solver = Run(experiments()[f"held-out-no-drop{number}"], 0, Options(Path())).definition.param
     state = NetState(phase=TRAIN, stage=solver.train_state.stage)
-    net = Net(read_net(solver.net), state, RandomStream(0))
+    net = NetAsModule(Net(read_net(solver.net), state, RandomStream(0)))
     dropouts = [each.param.name for each in net.sequence if each.param.type == "Dropout"]
     assert dropouts == [f"drop{i}" for i in range(1, 6) if i != number]
 

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 from caffe_compat import CaffeError
 from caffe_compat.proto import schema
-from caffe_compat.proto.binary import blob_chunks, blob_fits, blob_to_array
+from caffe_compat.proto.binary import array_to_blob, blob_fits, blob_to_array
 from caffe_compat.proto.definitions import read_net, read_solver
 from caffe_compat.proto.merge import merge_forks
 from caffe_compat.proto.origin import Origin, Source
@@ -92,7 +92,7 @@ def test_the_compiled_schema_is_current():
 @given(arrays.arrays(np.float32, arrays.array_shapes(min_dims=0, max_dims=5, max_side=6)))
 def test_arrays_survive_a_blob(array):
     array = array.T
-    blob = schema.BlobProto.FromString(b"".join(blob_chunks(array, -array)))
+    blob = array_to_blob(array, -array)
     np.testing.assert_array_equal(np.array(blob.diff, np.float32), -array.ravel())
     np.testing.assert_array_equal(blob_to_array(blob, ""), array, strict=True)
 

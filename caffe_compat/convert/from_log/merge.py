@@ -1,11 +1,11 @@
 """The nets that a log prints, one for each phase, as a single net with rules."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from ...proto.definitions import without
 from ...proto.schema import LayerParameter, NetParameter, NetState
 
 
@@ -22,9 +22,7 @@ def merge_nets(nets: Sequence[NetParameter]) -> tuple[NetParameter, list[NetStat
     The rules are written anew: a log lacks the layers that the old ones left out, and `caffe train`
     resets the level. Fields outside the layers are the first net's, as they change no test.
     """
-    states, merged = _states([net.state for net in nets]), copy.deepcopy(nets[0])
-    merged.ClearField("state")
-    merged.ClearField("layer")
+    states, merged = _states([net.state for net in nets]), without(nets[0], "state", "layer")
     for slot in _aligned(nets):
         for version, owners in slot.versions.items():
             merged.layer.append(LayerParameter.FromString(version))
@@ -58,15 +56,9 @@ def _aligned(nets: Sequence[NetParameter]) -> list[_Slot]:
                 slots += (_Slot(name, defaultdict(list)) for name in names[first:last])
             own = slots[len(slots) - (last - first) :]
             for slot, layer in zip(own, net.layer[first:last], strict=True):
-                slot.versions[_without_rules(layer)].append(index)
+                bare = without(layer, "include", "exclude")
+                slot.versions[bare.SerializeToString(deterministic=True)].append(index)
     return slots
-
-
-def _without_rules(layer: LayerParameter) -> bytes:
-    bare = copy.deepcopy(layer)
-    bare.ClearField("include")
-    bare.ClearField("exclude")
-    return bytes(bare.SerializeToString(deterministic=True))
 
 
 def _include(layer: LayerParameter, owners: list[int], states: list[NetState]) -> None:

@@ -1,17 +1,14 @@
 """The experiments in a log: each a solver, one net, and what else it takes to run them again."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...errors import CaffeError
-from ...proto.definitions import NetDefinition
+from ...proto.definitions import NET_FIELDS, NetDefinition, without
 from ...proto.schema import TEST, TRAIN, NetParameter, NetState, SolverParameter
 from ...proto.upgrade import upgrade_solver
 from .merge import merge_nets
 from .scan import Start, read_starts
-
-_NET_FIELDS = ("net", "train_net", "test_net", "net_param", "train_net_param", "test_net_param")
 
 
 @dataclass
@@ -42,15 +39,12 @@ class Experiment:
 
     def repeats(self, earlier: "Experiment") -> bool:
         """Whether it is that one again, or only goes on with it."""
-        solvers = [copy.deepcopy(each.solver) for each in (self, earlier)]
-        if self.start.snapshot:  # which holds all that these decide
-            for solver in solvers:
-                solver.ClearField("weights")
-                solver.ClearField("random_seed")
-        elif list(self.remarks()) != list(earlier.remarks()):
+        if not self.start.snapshot and list(self.remarks()) != list(earlier.remarks()):
             return False
+        overruled = ("weights", "random_seed") if self.start.snapshot else ()  # which it replaces
+        ours, theirs = (without(each.solver, *overruled) for each in (self, earlier))
         same_ranks = self.start.ranks == earlier.start.ranks
-        return bool(solvers[0] == solvers[1] and self.net == earlier.net and same_ranks)
+        return ours == theirs and self.net == earlier.net and same_ranks
 
 
 def recover(path: str) -> list[Experiment]:
@@ -67,8 +61,7 @@ def _experiment(start: Start) -> Experiment:
     solver = SolverParameter()
     upgrade_solver(solver, start.solver.parse(solver))
     net, states = merge_nets([_net(start, index) for index in range(1 + len(solver.test_iter))])
-    for field in *_NET_FIELDS, "train_state", "test_state":
-        solver.ClearField(field)
+    solver = without(solver, *NET_FIELDS, "train_state", "test_state")
     if states[0] != NetState(phase=TRAIN):
         solver.train_state.CopyFrom(states[0])
     if any(state != NetState(phase=TEST) for state in states[1:]):

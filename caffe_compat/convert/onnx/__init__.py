@@ -45,7 +45,7 @@ def write_onnx(net: Net, path: Path) -> Run:
 
     _check(net)
     with torch.no_grad():
-        steps = list(onnx_steps(net))
+        steps = onnx_steps(net)
     model, sizes = trace(net, steps)
     tidy(model, net, steps, sizes)
     ir.save(model, path, format="protobuf")

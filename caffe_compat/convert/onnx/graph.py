@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxscript import ir
 
+from ...graph.graph import Node
 from ...graph.net import Net
 from ...proto.binary import describe
-from .operators import Step
 from .sizes import Sizes
 from .trace import tensors_of
 
 
-def tidy(model: ir.Model, net: Net, steps: Sequence[Step], sizes: Sizes) -> None:
+def tidy(model: ir.Model, net: Net, steps: Sequence[Node], sizes: Sizes) -> None:
     """Make a model that gives the tops of all steps into one that gives the net's outputs."""
     graph = model.graph
     tensors = {value: _source(tensor) for value, tensor in tensors_of(graph, net, steps).items()}
@@ -91,19 +91,19 @@ def _fix_target(graph: ir.Graph, reshape: ir.Node) -> None:
         reshape.attributes.pop("allowzero", None)
 
 
-def _name(graph: ir.Graph, net: Net, steps: Sequence[Step], tensors: dict[int, ir.Value]) -> None:
+def _name(graph: ir.Graph, net: Net, steps: Sequence[Node], tensors: dict[int, ir.Value]) -> None:
     """A blob's name goes to an input, else to its last value. The rest are named by their layer."""
     names, node_names = _Names(net.names), _Names(each.name for each in net.sequence)
     last = {name: value for value, name in enumerate(net.names) if value in tensors}
     for value, tensor in *_ends(graph, net), *((v, tensors[v]) for v in sorted(last.values())):
         names.give(tensor, net.names[value])
-    for layer, step in steps:
+    for step in steps:
         waiting = [tensors[value] for value in step.tops]
         while waiting:
             tensor = waiting.pop()
             node = tensor.producer()
-            names.give(tensor, f"{layer.name}/{node.op_type if node else 'constant'}")
-            if node and node_names.give(node, layer.name):
+            names.give(tensor, f"{step.layer.name}/{node.op_type if node else 'constant'}")
+            if node and node_names.give(node, step.layer.name):
                 waiting += filter(None, [*node.outputs, *reversed(node.inputs)])
     initializers = list(graph.initializers.values())
     graph.initializers.clear()

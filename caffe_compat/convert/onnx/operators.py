@@ -1,7 +1,8 @@
 """The layers that ONNX has an operator for, and that tracing would take apart or tie to a size."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,17 +22,15 @@ from ...layers.shaping import Flatten
 from ...proto.forks import import_from_forks
 from ...proto.schema import enum_name
 
-Step = tuple[Layer, Node]
-
 # A fork's `onnx` module adds these: from a layer and its bottoms' shapes, what to trace for it.
 OPERATIONS: dict[type[Layer], Callable[..., Callable[..., Any]]] = {}
 
 
-def onnx_steps(net: Net) -> Iterator[Step]:
-    """The net's layers but its Inputs, each with the node to trace for it."""
+def onnx_steps(net: Net) -> list[Node]:
+    """The nodes to trace, which are all but the Inputs."""
     import_from_forks("onnx")
     graph = replace_runs(net, _operation, _keeps_names, apart=True)
-    return ((node.layer, node) for node in graph.nodes if node.type != "Input")
+    return [replace(node, stops=()) for node in graph.nodes if node.type != "Input"]
 
 
 def _keeps_names(last: Node | None, node: Node) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from ...graph.exposed import STRIDE, Axis, fixed_axes, reshaped, resized
+from ...graph.graph import Node
 from ...graph.net import Net
 from ...layers.arithmetic import Broadcasting, Eltwise
 from ...layers.base import Layer
@@ -18,7 +19,6 @@ from ...layers.pooling import Pooler
 from ...layers.recurrent import Recurrent
 from ...layers.shaping import Concat, Split
 from ...proto.binary import Shape
-from .operators import Step
 
 # A fork's `onnx` module may add to these three.
 # Layers whose traced operators are the same for bottoms of any size.
@@ -40,7 +40,7 @@ class Sizes:
     free: dict[Axis, str | None] = field(default_factory=dict)
 
 
-def free_sizes(net: Net, steps: Sequence[Step]) -> Sizes:
+def free_sizes(net: Net, steps: Sequence[Node]) -> Sizes:
     sizes, inputs = Sizes(net.shapes), [value for value in net.inputs.values() if net.shapes[value]]
     named = {"batch": [(value, _batch_axis(net, net.shapes[value])) for value in inputs]}
     if not any(map(_needs_fixed_image, steps)):
@@ -52,9 +52,9 @@ def free_sizes(net: Net, steps: Sequence[Step]) -> Sizes:
     return sizes
 
 
-def mentions_sizes(step: Step) -> bool:
+def mentions_sizes(node: Node) -> bool:
     """False if its operators are the same for bottoms of any size."""
-    layer, node = step
+    layer = node.layer
     if node.operation is not layer:
         return isinstance(layer, tuple(SIZED_OPERATIONS))
     if isinstance(layer, Convolution):
@@ -62,9 +62,8 @@ def mentions_sizes(step: Step) -> bool:
     return not isinstance(layer, tuple(SAME_AT_ANY_SIZE))
 
 
-def _needs_fixed_image(step: Step) -> bool:
-    layer, node = step
-    return node.operation is layer and isinstance(layer, tuple(NEED_FIXED_IMAGE))
+def _needs_fixed_image(node: Node) -> bool:
+    return node.operation is node.layer and isinstance(node.layer, tuple(NEED_FIXED_IMAGE))
 
 
 def _batch_axis(net: Net, shape: Shape) -> int:
@@ -108,7 +107,8 @@ def _shapes_with(net: Net, old: list[Shape], axes: list[Axis], size: int) -> lis
     for value, axis in axes:
         shapes[value] = resized(old[value], axis, size)
     passed = list(reshaped(net, old, shapes))
-    for layer, node in passed:
+    for node in passed:
+        layer = node.layer
         if all(shapes[value] == old[value] for value in node.bottoms):
             continue
         if isinstance(layer, Recurrent) and shapes[node.bottoms[0]][0] != layer.steps:

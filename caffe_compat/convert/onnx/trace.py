@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.fx import config as fx_config
 
 from ...errors import CaffeError
+from ...graph.executor import execute
+from ...graph.graph import Graph, Node
 from ...graph.net import Net
-from ...layers.base import MAX_BLOB_SIZE, as_tuple
-from .operators import Step
+from ...layers.base import MAX_BLOB_SIZE
 from .sizes import Sizes, free_sizes, mentions_sizes
 from .translations import OPSET, TRANSLATIONS
 
@@ -22,21 +23,18 @@ from .translations import OPSET, TRANSLATIONS
 class _Traced(nn.Module):
     """Gives the tops of every step, so that each can be found in the graph and named."""
 
-    def __init__(self, inputs: Sequence[int], steps: Sequence[Step]) -> None:
+    def __init__(self, graph: Graph, inputs: Sequence[int]) -> None:
         super().__init__()
-        self.inputs, self.steps = inputs, steps
+        self.graph, self.inputs = graph, inputs
         # The exporter would store a parameter that the module does not own once for each use.
-        self.learning = nn.ModuleList(layer for layer, _ in steps if list(layer.parameters()))
+        self.learning = nn.ModuleList(x.layer for x in graph.nodes if list(x.layer.parameters()))
 
     def forward(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        values = dict(zip(self.inputs, inputs, strict=True))
-        for _, node in self.steps:
-            tops = node.operation(*(values[value] for value in node.bottoms))
-            values.update(zip(node.tops, as_tuple(tops), strict=True))
-        return [values[value] for _, node in self.steps for value in node.tops]
+        values = execute(self.graph, dict(zip(self.inputs, inputs, strict=True)), keep=True)
+        return [values[value] for node in self.graph.nodes for value in node.tops]
 
 
-def trace(net: Net, steps: Sequence[Step]) -> tuple[ir.Model, Sizes]:
+def trace(net: Net, steps: Sequence[Node]) -> tuple[ir.Model, Sizes]:
     """A model from the net's inputs to the tops of all these steps, and the sizes that it takes."""
     sizes, declared = free_sizes(net, steps), Sizes(net.shapes)
     if not any(map(mentions_sizes, steps)):  # symbols for sizes would take up to thrice as long
@@ -44,29 +42,29 @@ def trace(net: Net, steps: Sequence[Step]) -> tuple[ir.Model, Sizes]:
     model = _trace(net, steps, sizes)
     shapes = {value: tensor.shape for value, tensor in tensors_of(model.graph, net, steps).items()}
     if any((shape := shapes.get(v)) and shape.is_static(axis) for v, axis in sizes.free):
-        return _trace(net, steps, declared), declared  # a user's layer fixed one, as `len` does
+        return _trace(net, steps, declared), declared  # a user's layer has fixed a free size
     return model, sizes
 
 
-def tensors_of(graph: ir.Graph, net: Net, steps: Sequence[Step]) -> dict[int, ir.Value]:
+def tensors_of(graph: ir.Graph, net: Net, steps: Sequence[Node]) -> dict[int, ir.Value]:
     """The tensor of each of the net's values in a traced graph."""
-    values = [*net.inputs.values(), *(value for _, node in steps for value in node.tops)]
+    values = [*net.inputs.values(), *(value for node in steps for value in node.tops)]
     return dict(zip(values, [*graph.inputs, *graph.outputs], strict=True))
 
 
-def _trace(net: Net, steps: Sequence[Step], sizes: Sizes) -> ir.Model:
+def _trace(net: Net, steps: Sequence[Node], sizes: Sizes) -> ir.Model:
     try:
-        return _export(list(net.inputs.values()), steps, sizes)
+        return _export(net.changed(steps), list(net.inputs.values()), sizes)
     except RuntimeError as error:
-        raise _blame(steps, sizes) or net.origin.error(_cause(error)) from None
+        raise _blame(net, steps, sizes) or net.origin.error(_cause(error)) from None
 
 
-def _export(inputs: Sequence[int], steps: Sequence[Step], sizes: Sizes) -> ir.Model:
+def _export(graph: Graph, inputs: Sequence[int], sizes: Sizes) -> ir.Model:
     examples = tuple(torch.empty(sizes.shapes[value]) for value in inputs)
     axes = tuple({k: torch.export.Dim.AUTO for v, k in sizes.free if v == x} for x in inputs)
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
-            _Traced(inputs, steps).eval(),
+            _Traced(graph, inputs).eval(),
             (examples,),
             dynamic_shapes=(axes,) if sizes.free else None,
             opset_version=OPSET,
@@ -81,17 +79,17 @@ def _export(inputs: Sequence[int], steps: Sequence[Step], sizes: Sizes) -> ir.Mo
     return program.model
 
 
-def _blame(steps: Sequence[Step], sizes: Sizes) -> CaffeError | None:
+def _blame(net: Net, steps: Sequence[Node], sizes: Sizes) -> CaffeError | None:
     """Find by halving a layer that the exporter fails on, since its own errors do not say."""
-    bottoms = {value for _, node in steps for value in node.bottoms}
-    inputs = sorted(bottoms - {value for _, node in steps for value in node.tops})
+    bottoms = {value for node in steps for value in node.bottoms}
+    inputs = sorted(bottoms - {value for node in steps for value in node.tops})
     try:
-        _export(inputs, steps, sizes)
+        _export(net.changed(steps), inputs, sizes)
     except RuntimeError as error:
         if len(steps) == 1:
-            return steps[0][0].error(_cause(error))
+            return steps[0].layer.error(_cause(error))
         half = len(steps) // 2
-        return _blame(steps[:half], sizes) or _blame(steps[half:], sizes)
+        return _blame(net, steps[:half], sizes) or _blame(net, steps[half:], sizes)
     return None
 
 

@@ -1,11 +1,9 @@
 """A net as the steps of a `forward`, with the values that go in and come out."""
 
-from collections.abc import Callable
-
 from ...graph.graph import Node
 from ...graph.net import Net
+from ...graph.passes import downstream
 from ...graph.torch_form import torch_form
-from ...layers.base import Layer
 from ...layers.data import BatchSource
 from ...layers.sources import Input, Source
 from ...proto.binary import describe
@@ -14,7 +12,7 @@ from ...proto.binary import describe
 class Steps:
     def __init__(self, net: Net, for_solver: bool) -> None:
         """For a solver, the losses are results too, and DummyData is data like any other."""
-        self.net, graph = net, torch_form(net)
+        self.net, self._graph = net, (graph := torch_form(net))
         kinds = (Source,) if for_solver else (Input, BatchSource)
         # The layers whose tops the caller gives.
         self.sources = {x.layer: x.tops for x in graph.nodes if isinstance(x.layer, kinds)}
@@ -34,18 +32,11 @@ class Steps:
         return not others and top not in self.results and self.readers[top] == {following}
 
     def put_scoring_last(self) -> int:
-        """Move back the losses, accuracies and work on labels. Returns how many steps remain."""
-        scored = self._reached_from(lambda x: x.is_loss or x.param.type == "Accuracy")
-        learned = self._reached_from(lambda x: bool(x.blob_specs))
+        """Move losses, accuracies and work on labels to the end. Returns where they start."""
+        scored = downstream(self._graph, lambda x: x.layer.is_loss or x.type == "Accuracy")
+        learned = downstream(self._graph, lambda x: bool(x.layer.blob_specs))
         for step in reversed(self.sequence):
             if step not in learned and all(self.readers[top] <= scored for top in step.tops):
                 scored.add(step)
         self.sequence.sort(key=scored.__contains__)
         return len(self.sequence) - len(scored)
-
-    def _reached_from(self, is_start: Callable[[Layer], bool]) -> set[Node]:
-        reached: set[Node] = set()
-        for step in self.sequence:
-            if step in reached or is_start(step.layer):
-                reached.update([step], *(self.readers[top] for top in step.tops))
-        return reached

@@ -52,7 +52,7 @@ class Builder:
     """Every top is a new blob until `finish`."""
 
     def __init__(self, follows: bool) -> None:
-        self.follows = follows  # other sizes than the example's, where more layers can do that
+        self.follows = follows  # whether to add the layers that let a net take other input sizes
         self.layers: list[LayerParameter] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
         self._stem, self._first = "", True

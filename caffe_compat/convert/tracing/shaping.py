@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ...graph.exposed import resized
 from ...proto.binary import Shape
 from .builder import Blob, Builder, operation, require
 
@@ -30,7 +31,7 @@ def tile(net: Builder, x: Blob, shape: Shape) -> Blob:
     for axis, size in enumerate(shape):
         if size != x.shape[axis]:
             options = {"axis": axis, "tiles": size // x.shape[axis]}
-            x = net.add("Tile", x, shape=_resized(x, axis, size), tile_param=options)
+            x = net.add("Tile", x, shape=resized(x.shape, axis, size), tile_param=options)
     return x
 
 
@@ -68,7 +69,7 @@ def _slice(net: Builder, x: Blob, axis: int, sizes: Sequence[int]) -> list[Blob]
     name = net.add("Slice", x, slice_param=options).name
     tops = net.layers[-1].top
     tops[:] = [net.new_name(f"{name}.{i}") for i in range(len(sizes))]
-    return [Blob(top, _resized(x, axis, size)) for top, size in zip(tops, sizes, strict=True)]
+    return [Blob(top, resized(x.shape, axis, size)) for top, size in zip(tops, sizes, strict=True)]
 
 
 @operation("chunk", "split")
@@ -90,7 +91,3 @@ def _index(net: Builder, x: Blob, index: Any) -> Blob:
         sizes = taken.start, len(taken), x.shape[axis] - taken.stop
         x = _slice(net, x, axis, [size for size in sizes if size])[taken.start > 0]
     return net.reshape(x, net.result.shape)
-
-
-def _resized(x: Blob, axis: int, size: int) -> Shape:
-    return (*x.shape[:axis], size, *x.shape[axis + 1 :])

@@ -20,8 +20,8 @@ _FAR = 128  # at a smaller size, a deep net's last maps may not have grown at al
 
 @dataclass(frozen=True)
 class _Verdict:
-    is_right: bool  # or else refuses, at each size tried
-    stretches: bool = False  # to a multiple of the example's size
+    is_right: bool  # at each size tried, the net agrees with the module or refuses
+    stretches: bool = False  # the same layers serve at a multiple of the example's size
 
 
 def fitted(following: Trace) -> Trace:
@@ -67,7 +67,7 @@ def _try(trace: Trace, group: Sequence[Axis]) -> _Verdict:
 def _resizings(
     examples: Sequence[Tensor], group: Sequence[Axis]
 ) -> Iterator[tuple[str, list[Tensor]]]:
-    """An odd size just above, and one below, stay odd whichever way each halving rounds."""
+    """Inputs with these axes far larger, one larger, and smaller, to show any rounding."""
     least = min(examples[i].shape[k] for i, k in group)
     factor, is_batch = max(2, -(-_FAR // least)), not group[0][1]
     changes = {

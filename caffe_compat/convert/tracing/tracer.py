@@ -39,7 +39,7 @@ class Tracer(TorchFunctionMode):
         self.module, self.net = module, Builder(follows)
         self._paths = {part: path for path, part in module.named_modules()}
         self._running: list[nn.Module] = []
-        self._blobs: dict[Tensor, tuple[Blob | None, int]] = {}  # as of this version of the tensor
+        self._blobs: dict[Tensor, tuple[Blob | None, int]] = {}  # each with the tensor's version
         self._last_written: dict[int, Tensor] = {}  # in place, by the address of its storage
 
     def run(self, inputs: dict[str, Tensor], fixed: Collection[tuple[int, int]]) -> list[Blob]:

@@ -17,7 +17,7 @@ UNLIMITED = timedelta(days=20)  # as a timeout, which must fit 32 bits of millis
 
 
 class Ranks:
-    """The processes of a run. This base is a run of one, which has nobody to tell."""
+    """The processes of a run. This base class is for a run of one process."""
 
     rank, count = 0, 1
 

@@ -29,7 +29,7 @@ def joined(place: Place, check: Callable[[], None] = lambda: None) -> Iterator[R
             dist.init_process_group(
                 "gloo", timeout=JOIN_TIMEOUT, world_size=place.count, rank=place.rank, store=store
             )
-            # Ranks that we launched share a machine. Silence there is only Ctrl-Z.
+            # Ranks that we launched share a machine, where a silent one is only suspended.
             heartbeat = Heartbeat(UNLIMITED if place.store else SILENCE)
     except (RuntimeError, ValueError, TimeoutError) as error:
         raise CaffeError(

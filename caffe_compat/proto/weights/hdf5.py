@@ -16,6 +16,8 @@ from ..schema import SolverState
 from .keyed import Groups, from_groups, to_groups
 from .stored import Weights
 
+_H5PY_FAULTS = OSError, KeyError, ValueError, TypeError, OverflowError, RuntimeError
+
 
 def is_hdf5(path: StrPath) -> bool:
     return read_bytes(path, 8) == b"\x89HDF\r\n\x1a\n"
@@ -28,15 +30,7 @@ def open_hdf5(path: StrPath, mode: str = "r") -> Iterator[Any]:
     try:
         with h5py.File(path, mode) as file:
             yield file
-    except (
-        OSError,
-        KeyError,
-        ValueError,
-        TypeError,
-        OverflowError,
-        RuntimeError,
-        DecodeError,
-    ) as error:
+    except (*_H5PY_FAULTS, DecodeError) as error:
         if mode == "r":
             check_start(path)
         cause = "not the HDF5 file expected here, or a truncated download of it"

@@ -1,5 +1,6 @@
 """Weights in memory, whichever file they came from."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -42,8 +43,7 @@ class Weights:
         path: StrPath,
     ) -> "Weights":
         """From a NetParameter without layers, and each LayerParameter with its blobs."""
-        skeleton, stored = NetParameter(), []
-        skeleton.CopyFrom(net)
+        skeleton, stored = copy.deepcopy(net), []
         for param, blobs in layers:
             skeleton.layer.append(param)
             skeleton.layer[-1].ClearField("blobs")

@@ -38,7 +38,7 @@ class Measure(NamedTuple):
     net: str  # "train", "test", or "test #1" and so on
     name: str
     element: int = 0  # of an output that has several
-    is_output: bool = True  # or else the solver's own figure
+    is_output: bool = True  # False for the solver's total loss and rate
 
 
 TRAIN_LOSS = Measure("train", "total loss", is_output=False)

@@ -121,7 +121,7 @@ class _Parser:
         if self.token.startswith(_QUOTES):
             return Word(line, self.string(field), quoted=True)
         sign, word = "-" * self.accept("-"), self.take()
-        if not word or word in _MARKS or self.token in (":", "{"):  # or a field's name
+        if not word or word in _MARKS or self.token in (":", "{"):  # the next field's name
             raise self.fault(line, f'{excerpt(field.name)} needs a value or "{{" after its ":"')
         return Word(line, sign + word)
 
