@@ -14,6 +14,7 @@ from ..graph.wiring import unsplit
 from ..proto.binary import describe
 from ..proto.caffe_pb2 import Phase
 from ..proto.definitions import NetDefinition
+from ..proto.forks import choosing
 from ..proto.origin import Origin, Source
 from ..proto.schema import NetParameter, NetState
 from ..solver.solver import Solver
@@ -40,12 +41,14 @@ def summary(
     stages: Sequence[str] = (),
     input_shapes: InputShapes | None = None,
     run_python: bool = False,
+    fork: str | Sequence[str] | None = None,
 ) -> Table:
     """The `summary` command, for a net's or solver's file; or for a Net, as it is shaped now."""
     if hasattr(path, "_store"):
         return Table(**vars(summarize_graph(*_as_it_stands(path._store))))
     phase_name = None if phase is None else Phase.Name(phase)
-    found = summarize(read_subject(path, phase_name, level, stages, run_python), input_shapes)
+    with choosing(fork):
+        found = summarize(read_subject(path, phase_name, level, stages, run_python), input_shapes)
     for assumption in found.assumptions:
         log.warning(assumption)
     return Table(**vars(found))
