@@ -65,6 +65,7 @@ def tool(command, reads=(), writes=(), fork=None):
 
     answer = _answer([command, [Path(name).read_text() for name in reads], writes], live, fork)
     for name in writes:
+        Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(answer[name].tobytes())
     return answer["log"].item().decode().splitlines()
 

@@ -12,14 +12,20 @@ from .flags import add_engine_flags, add_state_flags, caffe_flag, engine_from, p
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
+    add("--labels", metavar="FILE", help="the classes' names, one to a line")
+    add("--top", type=positive, default=5, metavar="K", help="how many to show (default 5)")
+    add("--resize", type=positive, metavar="N", help="resize to N x N, then crop the centre")
+    add_image_arguments(parser)
+
+
+def add_image_arguments(parser: ArgumentParser) -> None:
+    """Those of any command that runs image files through a deploy net."""
+    add = parser.add_argument
     add("images", nargs="+", type=Path, metavar="IMAGE")
     caffe_flag(parser, "model", "a prototxt with one Input", required=True, metavar="FILE")
     caffe_flag(parser, "weights", "caffemodels", required=True, type=comma_separated, metavar="A,B")
-    add("--labels", metavar="FILE", help="the classes' names, one to a line")
-    add("--top", type=positive, default=5, metavar="K", help="how many to show (default 5)")
     add("--mean", metavar="FILE|B,G,R", help="a .binaryproto or .npy, or values, to subtract")
     add("--scale", type=float, default=1, help="to multiply by after that; pixels are 0 to 255")
-    add("--resize", type=positive, metavar="N", help="resize to N x N, then crop the centre")
     add("--rgb", action="store_true", help="the net and its mean are RGB, not Caffe's usual BGR")
     add_state_flags(parser)
     add_engine_flags(parser)

@@ -46,9 +46,9 @@ def level(text: str) -> int:
 def add_switch(parser: ArgumentParser, name: str, help: str) -> None:
     """One of Caffe's boolean flags: `-x`, `-nox`, `-x=true` or `-x=false`."""
     caffe_flag(parser, name, help, action="store_true")
-    for spelling in f"no{name}", f"{name}=false", f"{name}=0":
+    for spelling in f"no{name}", f"{name}=false", f"{name}=False", f"{name}=0":
         caffe_flag(parser, spelling, SUPPRESS, action="store_false", dest=name, default=False)
-    for spelling in f"{name}=true", f"{name}=1":
+    for spelling in f"{name}=true", f"{name}=True", f"{name}=1":
         caffe_flag(parser, spelling, SUPPRESS, action="store_true", dest=name)
 
 

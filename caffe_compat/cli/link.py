@@ -12,6 +12,7 @@ from ..files import make_folder, write_atomically
 _PROGRAMS = """
     tools/caffe
     tools/compute_image_mean
+    tools/convert_annoset
     tools/convert_imageset
     tools/extract_features
     tools/upgrade_net_proto_binary

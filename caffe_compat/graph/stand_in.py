@@ -72,7 +72,7 @@ class StandIn(Source):
             self.options = real.options
             if not guess and isinstance(real, ImageSource):
                 real.warn_of_unused(TRANSFORM_FIELDS)
-        self._item_shapes = None
+        self._item_shapes, self._real = None, real
         if isinstance(real, PairSource):
             real.read_options()
             self._item_shapes = real.item_shapes
@@ -90,6 +90,8 @@ class StandIn(Source):
         if self._item_shapes:
             return self._set_up_pairs(self._item_shapes)
         first, *others = self.param.top
+        if isinstance(self._real, BatchSource) and self._real.implied_shapes(GUESSES[0]):
+            return self._set_up_implied(self._real)
         shape = self.given.get(first) or self._record_shape()
         if len(shape) == 3 and (self.options or first not in self.given):
             shape = (self.options.batch_size if self.options else 1, *shape)
@@ -98,6 +100,16 @@ class StandIn(Source):
             self.guessed = True
             label = [label, (*label, 1, *shape[2:]), shape][self.guess % 3]
         self.shapes = [shape, *(self.given.get(name, label) for name in others)]
+
+    def _set_up_implied(self, real: BatchSource) -> None:
+        channels = self._known(transform_of(self._without_mean()))[0]
+        records = [(channels or x[0], *x[1:]) for x in GUESSES]
+        implied = [real.implied_shapes(record) or [] for record in records]
+        self.guessed = self.param.top[0] not in self.given and implied.count(implied[0]) < len(
+            implied
+        )
+        shapes = map(self.given.get, self.param.top, implied[self.guess])
+        self.shapes = [(self.options.batch_size, *x) if len(x) == 3 else x for x in shapes]
 
     def _set_up_pairs(self, item_shapes: Callable[[int, int], list[Shape]]) -> None:
         tops, given = self.param.top, self.given.get(self.param.top[0], ())

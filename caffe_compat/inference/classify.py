@@ -65,19 +65,27 @@ class Preparation:
         return whole[:, top : top + height, left : left + width]
 
 
+def scored_batches(
+    net: Net, engine: Engine, paths: Sequence[Path], preparation: Preparation
+) -> Iterator[tuple[Sequence[Path], dict[str, torch.Tensor]]]:
+    """Each batch's paths, and the net's outputs. The last batch may not fill the net's Input."""
+    source = next((layer for layer in net.sequence if isinstance(layer, Input)), None)
+    if not source or len(net.inputs) != 1 or len(source.shapes[0]) != 4 or not net.outputs:
+        raise net.origin.error("this command needs a deploy net, with one Input of four axes")
+    place(net, engine)
+    runner, (size, *shape) = Runner(net, engine), source.shapes[0]
+    for start in range(0, len(paths), size):
+        batch = paths[start : start + size]
+        images = [preparation.prepare(path, tuple(shape)) for path in batch]
+        source.top(0)[: len(batch)] = torch.from_numpy(np.stack(images))
+        yield batch, runner.score().outputs
+
+
 def classify(
     net: Net, engine: Engine, paths: Sequence[Path], preparation: Preparation
 ) -> Iterator[np.ndarray]:
     """Each image's scores, from the net's last output."""
-    source = next((layer for layer in net.sequence if isinstance(layer, Input)), None)
-    if not source or len(net.inputs) != 1 or len(source.shapes[0]) != 4 or not net.outputs:
-        raise net.origin.error("classify needs a deploy net, with one Input of four axes")
-    place(net, engine)
-    runner, (size, *shape) = Runner(net, engine), source.shapes[0]
-    output = max(net.outputs, key=net.outputs.__getitem__)
-    for start in range(0, len(paths), size):
-        batch = [preparation.prepare(path, tuple(shape)) for path in paths[start : start + size]]
-        source.top(0)[: len(batch)] = torch.from_numpy(np.stack(batch))
-        yield from (
-            runner.score().outputs[output].reshape(size, -1)[: len(batch)].float().cpu().numpy()
-        )
+    for batch, outputs in scored_batches(net, engine, paths, preparation):
+        scores = outputs[max(net.outputs, key=net.outputs.__getitem__)]
+        size = net.shapes[next(iter(net.inputs.values()))][0]
+        yield from scores.reshape(size, -1)[: len(batch)].float().cpu().numpy()

@@ -40,6 +40,10 @@ class BatchSource(Source):
         if not self.options.batch_size:
             raise self.error("batch_size must be positive", self.options_name, "batch_size")
 
+    def implied_shapes(self, record: Shape) -> list[Shape] | None:
+        """Its tops' shapes for a record of this shape, if they are not an image and its label."""
+        return None
+
     def shard(self, rank: int, count: int) -> None:
         """Before the first batch: take records rank, rank + count, ... of those that come.
 

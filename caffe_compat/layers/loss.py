@@ -14,7 +14,7 @@ from .labels import Classifying, Indexed, ignored_label
 from .op import Op
 
 
-def _counting(options: LossParameter, default: str) -> dict[str, Any]:
+def counting_options(options: LossParameter, default: str) -> dict[str, Any]:
     """An op's options from a loss_param. The older `normalize` gives way to `normalization`."""
     mode = default
     if options.HasField("normalization"):
@@ -30,7 +30,7 @@ class LogLoss(Classifying):
     is_loss = True
 
     def op(self) -> Op:
-        counting, tops = _counting(self.param.loss_param, "VALID"), len(self.param.top)
+        counting, tops = counting_options(self.param.loss_param, "VALID"), len(self.param.top)
         return Op(ops.softmax_loss, axis=self.class_axis, **counting, with_probabilities=tops > 1)
 
 
@@ -42,7 +42,7 @@ class SoftmaxWithLoss(LogLoss):
         self.set_classes(self.param.softmax_param.axis, shapes[0], self.param.loss_param)
 
     def normalizer(self, counted: Tensor) -> Tensor | int:
-        return ops.normalizer(counted, *_counting(self.param.loss_param, "VALID").values())
+        return ops.normalizer(counted, *counting_options(self.param.loss_param, "VALID").values())
 
 
 @register_layer("InfogainLoss")
@@ -135,7 +135,7 @@ class SigmoidCrossEntropyLoss(PairLoss):
     """The cross-entropy of each sigmoid(x) with its target, summed and by default divided by N."""
 
     def op(self) -> Op:
-        return Op(ops.sigmoid_loss, **_counting(self.param.loss_param, "BATCH_SIZE"))
+        return Op(ops.sigmoid_loss, **counting_options(self.param.loss_param, "BATCH_SIZE"))
 
 
 @register_layer("ContrastiveLoss")

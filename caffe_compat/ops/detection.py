@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from .tensors import widen
 
+CodeType = Literal["CORNER", "CENTER_SIZE", "CORNER_SIZE"]
+
 
 @dataclass(eq=False)
 class PriorBox(nn.Module):
@@ -25,12 +27,17 @@ class PriorBox(nn.Module):
     step: tuple[float, float] = (0, 0)
     offset: float = 0.5
     clip: bool = False
+    shifts: Sequence[tuple[float, float]] = ()  # of each size's box from the cell's centre
+    shifts_in_cells: bool = False  # or else in pixels
 
     def __post_init__(self) -> None:
         super().__init__()
         self.halves: Tensor
         self.spreads: Tensor
         self.register_buffer("halves", torch.tensor(self.sizes) / 2, persistent=False)
+        self.nudges: Tensor
+        nudges = torch.tensor(self.shifts or [(0, 0)], dtype=torch.float32)
+        self.register_buffer("nudges", nudges, persistent=False)
         self.register_buffer("spreads", torch.tensor(self.variances), persistent=False)
 
     def forward(self, cells: Tensor, image: Tensor) -> Tensor:
@@ -40,11 +47,39 @@ class PriorBox(nn.Module):
             step = self.step[side] or extent / cells.shape[axis]
             centres = (torch.arange(cells.shape[axis], device=cells.device) + self.offset) * step
             centres, half = centres.view(-1, *[1] * (side + 1)), self.halves[:, side]
+            if self.shifts:
+                centres = centres + self.nudges[:, side] * (step if self.shifts_in_cells else 1)
             ends.append([(centres - half) / extent, (centres + half) / extent])
         (left, right), (top, bottom) = ends
         boxes = torch.stack(torch.broadcast_tensors(left, top, right, bottom), -1)
         boxes = boxes.clamp(0, 1) if self.clip else boxes
         return torch.stack([boxes, self.spreads.expand_as(boxes)]).view(1, 2, -1)
+
+
+def encode_boxes(boxes: Tensor, priors: Tensor, code_type: CodeType) -> Tensor:
+    """Their offsets from the priors, before any variances."""
+    sizes = priors[..., 2:] - priors[..., :2]
+    if code_type != "CENTER_SIZE":
+        return (boxes - priors) / (1 if code_type == "CORNER" else sizes.tile(2))
+    moves = (boxes[..., :2] + boxes[..., 2:]) / 2 - (priors[..., :2] + priors[..., 2:]) / 2
+    return torch.cat([moves / sizes, ((boxes[..., 2:] - boxes[..., :2]) / sizes).log()], -1)
+
+
+def decode_boxes(offsets: Tensor, priors: Tensor, code_type: CodeType) -> Tensor:
+    sizes = priors[..., 2:] - priors[..., :2]
+    if code_type != "CENTER_SIZE":
+        return priors + offsets * (1 if code_type == "CORNER" else torch.cat([sizes, sizes], -1))
+    centres = (priors[..., :2] + priors[..., 2:]) / 2 + offsets[..., :2] * sizes
+    halves = offsets[..., 2:].exp() * sizes / 2
+    return torch.cat([centres - halves, centres + halves], -1)
+
+
+def pairwise_overlaps(boxes: Tensor, others: Tensor) -> Tensor:
+    """Intersection over union of n boxes with m others, or each with m of its own: (n, m)."""
+    a, b = boxes[:, None].unbind(-1), others.unbind(-1)
+    width, height = ((a[i + 2].minimum(b[i + 2]) - a[i].maximum(b[i])).clamp(min=0) for i in (0, 1))
+    common, areas = width * height, [(x[2] - x[0]) * (x[3] - x[1]) for x in (a, b)]
+    return (common / (areas[0] + areas[1] - common)).where(common > 0, 0)
 
 
 def nms(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor | list[int]:
@@ -62,11 +97,25 @@ def nms(boxes: Tensor, scores: Tensor, overlap: float) -> Tensor | list[int]:
     return kept
 
 
-def suppressed(boxes: Tensor, scores: Tensor, least: float, overlap: float) -> Tensor:
+def adaptive_nms(boxes: Tensor, scores: Tensor, overlap: float, eta: float) -> Tensor:
+    """As `nms`, but while `overlap` is above a half, each box that is kept multiplies it by eta."""
+    left, worst = torch.arange(len(boxes), device=boxes.device), scores.new_zeros(len(boxes))
+    kept, limit = [], scores.new_tensor(overlap)
+    while len(left) and limit > 0.5:
+        kept.append(left[:1])
+        worst, limit = worst.maximum(pairwise_overlaps(boxes[left[:1]], boxes)[0]), limit * eta
+        left = left[1:][worst[left[1:]] <= limit]
+    return torch.cat([*kept, left[nms(boxes[left], scores[left], float(limit))]])
+
+
+def suppressed(
+    boxes: Tensor, scores: Tensor, least: float, overlap: float, eta: float = 1
+) -> Tensor:
     """Each group's falling scores, with -inf for those too low or overlapped by a better box."""
     left = torch.full_like(scores, -math.inf)
     for group, count in enumerate((scores > least).sum(1).tolist()):
-        kept = nms(boxes[group, :count], scores[group, :count], overlap)
+        rivals = boxes[group, :count], scores[group, :count], overlap
+        kept = nms(*rivals) if eta == 1 else adaptive_nms(*rivals, eta)
         left[group, kept] = scores[group, kept]
     return left
 
@@ -85,7 +134,7 @@ class DetectionOutput(nn.Module):
     """
 
     classes: int
-    code_type: Literal["CORNER", "CENTER_SIZE", "CORNER_SIZE"]
+    code_type: CodeType
     nms_threshold: float
     confidence_threshold: float = -math.inf
     top_k: int = -1  # of each class, before suppression; negative for all
@@ -93,6 +142,7 @@ class DetectionOutput(nn.Module):
     background: int = 0
     share_location: bool = True
     variance_in_offsets: bool = False
+    eta: float = 1
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -102,11 +152,11 @@ class DetectionOutput(nn.Module):
         offsets: Tensor,
         scores: Tensor,
         priors: Tensor,
-        suppress: Callable[[Tensor, Tensor, float, float], Tensor] = suppressed,
+        suppress: Callable[[Tensor, Tensor, float, float, float], Tensor] = suppressed,
     ) -> Tensor:
         rows = self.candidates(widen(offsets.detach()), widen(scores.detach()), priors)
         groups, least = rows.flatten(0, 1), self.confidence_threshold
-        left = suppress(groups[..., 3:], groups[..., 2], least, self.nms_threshold)
+        left = suppress(groups[..., 3:], groups[..., 2], least, self.nms_threshold, self.eta)
         rows = rows.flatten(1, 2)
         left = left.reshape(rows.shape[:2])
         if self.keep_top_k >= 0:
@@ -120,7 +170,9 @@ class DetectionOutput(nn.Module):
     def candidates(self, offsets: Tensor, scores: Tensor, priors: Tensor) -> Tensor:
         """The `top_k` rows of each image and class, best first: (N, classes, top_k, 7)."""
         count, (corners, variances) = offsets.shape[0], priors[0].reshape(2, -1, 1, 4)
-        boxes = self.decode(offsets.reshape(count, len(corners), -1, 4), corners, variances)
+        offsets = offsets.reshape(count, len(corners), -1, 4)
+        offsets = offsets if self.variance_in_offsets else offsets * variances
+        boxes = decode_boxes(offsets, corners, self.code_type)
         classes = [label for label in range(self.classes) if label != self.background]
         labels = torch.tensor(classes, dtype=torch.int64, device=scores.device)
         scores = scores.reshape(count, len(corners), self.classes).index_select(2, labels)
@@ -132,15 +184,6 @@ class DetectionOutput(nn.Module):
         images = torch.arange(count, device=scores.device)[:, None, None]
         names = (each.to(ranked).expand_as(ranked) for each in (images, labels[:, None]))
         return torch.cat([torch.stack([*names, ranked], -1), boxes], -1)
-
-    def decode(self, offsets: Tensor, corners: Tensor, variances: Tensor) -> Tensor:
-        sizes = corners[..., 2:] - corners[..., :2]
-        offsets = offsets if self.variance_in_offsets else offsets * variances
-        if self.code_type != "CENTER_SIZE":
-            return corners + offsets * (1 if self.code_type == "CORNER" else sizes.repeat(1, 1, 2))
-        centres = (corners[..., :2] + corners[..., 2:]) / 2 + offsets[..., :2] * sizes
-        halves = offsets[..., 2:].exp() * sizes / 2
-        return torch.cat([centres - halves, centres + halves], -1)
 
 
 def roi_pool(x: Tensor, regions: Tensor, height: int, width: int, scale: float) -> Tensor:

@@ -14,7 +14,7 @@ import caffe_compat as caffe
 from caffe_compat.cli import COMMANDS, main
 from caffe_compat.papers.experiments import Experiment, experiments
 
-from ..nets import SMALL_NET, make_database, write_solver
+from ..nets import SMALL_NET, conv, inputs, layer, make_database, write_solver
 
 TOUR = """
 init shipped
@@ -48,6 +48,8 @@ convert db.binaryproto mean.npy
 convert mean.npy mean.binaryproto
 classify 猫.png -model deploy.prototxt -weights w.h5 --labels labels.txt
 convert_imageset ./ list.txt images
+convert_annoset ./ list.txt annotated
+detect 猫.png -model ssd.prototxt -weights w.h5 --threshold 0 --out drawn
 convert_imageset -backend leveldb ./ list.txt levels
 compute_image_mean images mean.binaryproto
 extract_features run_iter_4.caffemodel net.prototxt score features 1 lmdb
@@ -65,6 +67,18 @@ make_database()
 write_solver("max_iter: 4 snapshot: 2 test_iter: 4 test_interval: 2")
 Path("net.prototxt").write_text(SMALL_NET.replace('"small"', '"猫: é"'), "utf-8")
 Path("猫.png").write_bytes(cv2.imencode(".png", np.ones((6, 6, 3), np.uint8))[1])
+Path("ssd.prototxt").write_text(
+    inputs(data=(1, 3, 6, 6))
+    + conv("data -> a", 5, "kernel_size: 3 pad: 1 bias_term: false")
+    + layer("Slice", "a -> offsets scores", "slice_param { slice_point: 4 }")
+    + layer("PriorBox", "a data -> priors", "prior_box_param { min_size: 2 }")
+    + layer(
+        "DetectionOutput",
+        "offsets scores priors -> found",
+        "detection_output_param { num_classes: 1 background_label_id: 1 }",
+    ),
+    "utf-8",
+)
 Path("list.txt").write_text("猫.png 1\n", "utf-8")
 Path("labels.txt").write_text("猫\né\nc\nd\n", "utf-8")
 Path("script.py").write_text("import caffe\ncaffe.Net('deploy.prototxt', caffe.TEST)", "utf-8")

@@ -1,6 +1,7 @@
 """SSD's layers in ONNX."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -8,10 +9,15 @@ from torch import Tensor
 
 from ...convert.onnx.operators import OPERATIONS, operator
 from ...convert.onnx.sizes import NEED_FIXED_IMAGE, SAME_AT_ANY_SIZE, SIZED_OPERATIONS
-from .layers import DetectionOutput, Permute, PriorBox
+from ...layers.base import Layer
+from .layers import Permute
+from .output import DetectionOutput
+from .priors import PriorBox
 
 
-def _non_max_suppression(boxes: Tensor, scores: Tensor, least: float, overlap: float) -> Tensor:
+def _non_max_suppression(
+    boxes: Tensor, scores: Tensor, least: float, overlap: float, eta: float
+) -> Tensor:
     scores, count = scores[:, None], scores.shape[1]
     high = scores > least
     # A box with no area overlaps nothing in Caffe, which runtimes differ on.
@@ -25,7 +31,14 @@ def _non_max_suppression(boxes: Tensor, scores: Tensor, least: float, overlap: f
     return operator("ScatterND", scores.where(high & ~solid, -math.inf), places, kept)[:, 0]
 
 
-OPERATIONS[DetectionOutput] = lambda layer, *_: partial(layer, suppress=_non_max_suppression)
+def _detection_output(layer: Layer, *_: object) -> Callable[..., Tensor]:
+    nms = layer.param.detection_output_param.nms_param
+    if nms.eta < 1 and nms.nms_threshold > 0.5:
+        raise layer.error("ONNX has no suppression with an eta", "detection_output_param")
+    return partial(layer, suppress=_non_max_suppression)
+
+
+OPERATIONS[DetectionOutput] = _detection_output
 SIZED_OPERATIONS.append(DetectionOutput)
 SAME_AT_ANY_SIZE.append(Permute)
 NEED_FIXED_IMAGE.append(PriorBox)  # its boxes are best left a constant

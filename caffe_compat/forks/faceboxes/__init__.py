@@ -1,0 +1,1 @@
+"""FaceBoxes, an SSD for faces."""

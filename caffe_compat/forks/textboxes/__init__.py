@@ -1,0 +1,1 @@
+"""TextBoxes, an SSD for words."""
