@@ -49,7 +49,8 @@ class PriorBox(nn.Module):
             centres, half = centres.view(-1, *[1] * (side + 1)), self.halves[:, side]
             if self.shifts:
                 centres = centres + self.nudges[:, side] * (step if self.shifts_in_cells else 1)
-            ends.append([(centres - half) / extent, (centres + half) / extent])
+            # Rounded once, as in SSD: the last bit decides between priors that overlap a box alike.
+            ends.append([((centres.double() + x) / extent).float() for x in (-half, half)])
         (left, right), (top, bottom) = ends
         boxes = torch.stack(torch.broadcast_tensors(left, top, right, bottom), -1)
         boxes = boxes.clamp(0, 1) if self.clip else boxes

@@ -119,7 +119,7 @@ def test_matching_in_rounds_equals_a_greedy_search_even_with_ties(seed):
     assert matches.tolist() == expected.tolist()
 
 
-def outputs_match(text, fork="ssd", **given):
+def outputs_match(text, fork="ssd", tolerance=1e-5, **given):
     """For layers that have no gradient."""
     text = text.replace("force_backward: true\n", "")
     Path("net.prototxt").write_text(text)
@@ -129,7 +129,7 @@ def outputs_match(text, fork="ssd", **given):
         "passes", text, given, fork, phase=TEST, level=0, stages=[], seed=1, weights=None
     )
     for name, ours in net.forward(**given).items():
-        assert_close(ours, theirs[f"output {name}"], 1e-5)
+        assert_close(ours, theirs[f"output {name}"], tolerance)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_prior_box(fork, options):
     text, _ = layer_net(
         "PriorBox", f"prior_box_param {{ {options} }}", (1, 1, 3, 4), (1, 1, 30, 44)
     )
-    outputs_match(text, fork)
+    outputs_match(text, fork, tolerance=0)
 
 
 @pytest.mark.parametrize(("boxes", "fork"), [(3, "ssd"), (6, "textboxes"), (21, "faceboxes")])

@@ -87,7 +87,7 @@ def boxes_of_size(options: PriorBoxParameter, side: float, larger: float) -> lis
     ratios = [1.0]
     for ratio in options.aspect_ratio:
         if all(abs(ratio - known) >= 1e-6 for known in ratios):
-            ratios += [ratio, 1 / ratio][: 1 + options.flip]
+            ratios += [ratio, float(np.float32(1 / ratio))][: 1 + options.flip]
     square, *shaped = (CellBox(side * math.sqrt(r), side / math.sqrt(r)) for r in ratios)
     between = math.sqrt(side * larger)
     return [square, *[CellBox(between, between)] * bool(larger), *shaped]
