@@ -2,9 +2,6 @@
 
 # A type stands for its old-style name and its block of options too.
 _NAMES = {
-    "SSD (weiliu89/caffe)": """AnnotatedData DetectionEvaluate MultiBoxLoss ap_version distort_param
-        emit_constraint eval_type expand_param resize_param save_output_param
-        show_per_class_result""",
     "R-FCN (daijifeng001/caffe-rfcn)": """BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM
         SoftmaxWithLossOHEM pre_fixed_normalizer""",
     "Cascade R-CNN (zhaoweicai/cascade-rcnn)": """BboxAccuracy BoxGroupOutput DecodeBBox

@@ -228,7 +228,6 @@ def test_nvidias_batch_norm_scales_shifts_and_keeps_finished_averages():
     [
         ("Normalize", "", "forks differ on Normalize"),
         ("Upsample", "", "without a mask, it needs a `scale`"),
-        ("MultiBoxLoss", "", r"it is from SSD \(weiliu89/caffe\)"),
         ("Convolution", "convolution_param { engine: MKL2017 }", "it is from intel/caffe"),
         ("ReLU", "dense_crf_param { }", "it is from DeepLab"),
     ],
