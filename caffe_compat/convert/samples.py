@@ -23,7 +23,6 @@ DRAWS: list[Draw] = [
 _ROLES = {
     ("Embed", 0): "index",
     ("BatchReindex", 1): "item",
-    ("ROIPooling", 1): "regions",
     ("Filter", -1): "flag",
     ("ContrastiveLoss", 2): "flag",
     ("SigmoidCrossEntropyLoss", 1): "flag",
@@ -73,7 +72,8 @@ def _roles(net: Net) -> dict[int, tuple[str, int]]:
     for node in reversed(net.nodes):
         kind, passed = node.type, [roles[top] for top in node.tops if top in roles]
         for i, value in enumerate(node.bottoms):
-            if role := _ROLES.get((kind, i)) or _ROLES.get((kind, i - len(node.bottoms))):
+            stated = node.layer.second_bottom if i == 1 else ""
+            if role := stated or _ROLES.get((kind, i)) or _ROLES.get((kind, i - len(node.bottoms))):
                 roles[value] = role, getattr(node.layer, "limit", 1)
             elif passed and kind in _PASSING:
                 roles[value] = min(passed, key=lambda each: each[1])

@@ -80,10 +80,13 @@ def _values(net: Net, inputs: Arrays, wanted: set[int]) -> dict[int, np.ndarray]
     net.noise.stream.reseed(0)
     values = {value: torch.from_numpy(inputs[name].copy()) for name, value in net.inputs.items()}
     net.observer = lambda value, top: values.update({value: top} if value in wanted else {})
+    carried = [(layer, state) for layer in net.sequence if (state := layer.carried())]
     try:
         net.evaluate(dict(values))
     finally:
         net.observer = None
+        for layer, state in carried:  # so that each trial is a first pass
+            layer.resume(state)
     return {value: tensor.numpy() for value, tensor in values.items()}
 
 

@@ -72,7 +72,8 @@ class TrainStep:
             if any(layer.param.loss_weight) and not layer.follows_loss_scale:
                 raise layer.error("fp16 cannot scale this loss; use --precision bf16")
         # A GPU's losses are read in bulk, since that waits for it. A CPU's are read at every step.
-        self.max_unread = max(1, MAX_UNREAD_STEPS // iter_size) if engine.on_gpu else 1
+        in_bulk = engine.on_gpu and not update.awaits_loss
+        self.max_unread = max(1, MAX_UNREAD_STEPS // iter_size) if in_bulk else 1
         self.unread = 0
         self._losses = Tape(self.max_unread * iter_size, device)
         self._norms = Tape(self.max_unread, device)
@@ -81,7 +82,7 @@ class TrainStep:
         # With nothing to sum, clip or rescale, each blob is updated as soon as backward has its
         # gradient.
         early = iter_size == 1 and clip < 0 and not self.loss_scale and not across_ranks
-        early = early and not update.before
+        early = early and not update.before and not update.awaits_loss
         fused = fused_update(update, runner, arena, self._rate, early)
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
         if fused and early:
@@ -91,8 +92,11 @@ class TrainStep:
         self._pass_alone = runner.replayed(self._pass, alone)
         self._update_alone = Replayed(self._update, alone and runner.capturable, engine.side)
 
-    def __call__(self, rate: float) -> Pass:
-        """Returns the last pass, whose tensors the next call may overwrite."""
+    def __call__(self, rate: float | Callable[[], float]) -> Pass:
+        """Returns the last pass, whose tensors the next call may overwrite.
+
+        A `rate` that is a function is called between the passes and the update.
+        """
         with self.runner.engine.current():
             result = self._step(rate)
         self.unread += 1
@@ -123,19 +127,24 @@ class TrainStep:
             self._rate.fill_(rate)
             self._rate_on_host = rate
 
-    def _step(self, rate: float) -> Pass:
-        self._set_rate(rate)
+    def _step(self, rate: float | Callable[[], float]) -> Pass:
         if self.update.keep_steps:
             self.arena.gradients.zero_()
-        if self.iter_size == 1 and not self._across_ranks:
+        if self.iter_size == 1 and not self._across_ranks and not callable(rate):
+            self._set_rate(rate)
             self.runner.prepare()
             return self.whole(self.runner.steady_shapes)
         for _ in range(self.iter_size - 1):
             self._next_pass()
         with self._across_ranks.around_last_pass() if self._across_ranks else nullcontext():
             result = self._next_pass()
+        self._set_rate(rate() if callable(rate) else rate)
         self._update_alone()
         return result
+
+    def latest_loss(self) -> float:
+        """The mean over the last iteration's passes. It waits for the device."""
+        return self._losses.latest(self.iter_size).mean().item()
 
     def read(self) -> list[tuple[float, float]]:
         """The loss and gradient norm (0 unless clipping) of each step since the last reading."""

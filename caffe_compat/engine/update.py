@@ -38,6 +38,7 @@ class Update:
     # Run on the device before each update, once every gradient is there. It is given the arena,
     # the rate, and the factor by which the gradients will be multiplied.
     before: Callable[..., None] | None = None
+    awaits_loss: bool = False  # if the rate depends on the loss of its own iteration
 
     def corrected(self, rate: float, iteration: int) -> float:
         return rate * self.correction(self.constants, iteration) if self.correction else rate

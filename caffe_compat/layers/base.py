@@ -76,6 +76,8 @@ class Layer(nn.Module):
     difference: ClassVar[str] = ""
     # False if it is tested against a written definition, as when its fork has no CPU code for it.
     has_judge: ClassVar[bool] = True
+    # For trying an export: "index" or "regions", if its second bottom cannot hold just any number.
+    second_bottom: ClassVar[str] = ""
 
     def __init__(self, definition: LayerDefinition, context: Context) -> None:
         super().__init__()

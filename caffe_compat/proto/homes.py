@@ -2,19 +2,14 @@
 
 # A type stands for its old-style name and its block of options too.
 _NAMES = {
-    "R-FCN (daijifeng001/caffe-rfcn)": """BoxAnnotatorOHEM PSROIPooling SmoothL1LossOHEM
-        SoftmaxWithLossOHEM pre_fixed_normalizer""",
     "Cascade R-CNN (zhaoweicai/cascade-rcnn)": """BboxAccuracy BoxGroupOutput DecodeBBox
         DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData FrcnnOutput HardMining
-        ProposalTarget ROIAlign ScaleRoute pad_ratio""",
+        ProposalTarget ScaleRoute""",
     "DeepLab (TheLegendAli/DeepLab-Context) and PSPNet": """AdaptiveBiasChannel BiasChannel
         CensorLabel ChannelAggregator DenseCRF DomainTransform DominantChannel GainChannel
         IgnoreOverlay MatRead UniqueLabel""",
     "CRF as RNN (torrvision/crfasrnn)": "MultiStageMeanfield",
-    "ydwen/caffe-face": "CenterLoss",
-    "wy1iu/sphereface": "MarginInnerProduct",
-    "wy1iu/LargeMargin_Softmax_Loss": "LargeMarginInnerProduct",
-    "happynear/caffe-windows": "ChannelScale Flip InnerDistance LabelSpecificAdd normalize_param",
+    "happynear/caffe-windows": "GlobalLSEMargin InnerDistance min_is_better normalize_type",
     "junhyukoh/caffe-lstm": "Lstm",
     "tianzhi0549/CTPN": "Reverse Transpose",
     "senlinuc/caffe_ocr": "CTCGreedyDecoder DenseBlock WarpCTCLoss",
@@ -29,12 +24,8 @@ _NAMES = {
     "lmb-freiburg/flownet2": "Correlation Downsample FLOWriter L1Loss Resample diag_val",
     "liruoteng/FlowNet": "FloData Mean",
     "twhui/LiteFlowNet": "ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp",
-    "NVIDIA/caffe": """DetectNetTransformation backward_math backward_type default_backward_math
-        default_backward_type default_forward_math default_forward_type eltwise_mem_sharing
-        forward_math forward_type global_grad_scale img_rand_resize_lower img_rand_resize_upper larc
-        larc_eta larc_policy rampup_interval rampup_lr""",
-    "intel/caffe": """MKL2017 MKLDNN local_gw_ratio local_lr_auto multinode
-        random_aspect_ratio_param test_offset warmup_iter warmup_start_lr""",
+    "NVIDIA/caffe": "DetectNetTransformation",
+    "intel/caffe": "quantization_param random_aspect_ratio_param random_resize_param",
 }
 
 

@@ -8,6 +8,7 @@ from ..errors import CaffeError
 from ..graph.net import Net
 from ..proto.definitions import SolverDefinition
 from ..proto.forks import fork_fields, import_from_forks
+from ..proto.schema import ResumeState
 from .report import Summary
 
 if TYPE_CHECKING:
@@ -34,6 +35,15 @@ class Extension:
 
     def before_iteration(self, solver: "Solver") -> None:
         """It may move `solver.schedule.current_step`, which snapshots store."""
+
+    def observe(self, loss: float, iteration: int, schedule: "Schedule") -> None:
+        """Given the smoothed loss before the rate is chosen, if the update has `awaits_loss`."""
+
+    def save(self, state: ResumeState) -> None:
+        """Fill in the fields that its fork adds to a snapshot's ResumeState."""
+
+    def restore(self, state: ResumeState) -> None:
+        """Take back what `save` wrote."""
 
     def summary(self, net: Net) -> Summary | None:
         """What sums up one test of this net, in place of the means of its outputs."""

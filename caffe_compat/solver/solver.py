@@ -122,6 +122,8 @@ class Solver:
         self.iter, self.schedule.current_step = state.iter, max(state.current_step, 0)
         if state.HasField("resume"):
             self.run_state.restore(state.resume, str(path))
+            for extension in self.schedule.extensions:
+                extension.restore(state.resume)
         else:
             log.info(
                 "The snapshot holds no data position: reading from the first record, as Caffe does."
@@ -203,10 +205,16 @@ class Solver:
 
     def train(self) -> Pass:
         """An iteration's passes and its update."""
-        return self.train_step(self.next_rate())
+        step = self.train_step
+        return step(self.next_rate if step.update.awaits_loss else self.next_rate())
 
     def next_rate(self) -> float:
         """With the rule's correction. Call once for each update."""
+        if self.train_step.update.awaits_loss:
+            window = [*self._losses, self.train_step.latest_loss()][-self.param.average_loss :]
+            loss = self.ranks.gather(fmean(window))[0]
+            for extension in self.schedule.extensions:
+                extension.observe(loss, self.iter, self.schedule)
         return self.train_step.update.corrected(self.schedule.advance(self.iter), self.iter)
 
     def restart_loss_window(self) -> None:
@@ -232,6 +240,8 @@ class Solver:
             state = SolverState(iter=self.iter, current_step=self.schedule.current_step)
             state.resume.CopyFrom(resume)
             state.resume.training.CopyFrom(training_of(self.param, self.net, self.engine.precision))
+            for extension in self.schedule.extensions:
+                extension.save(state.resume)
             self.snapshots.write(state)
 
     def _due(self, interval: int) -> bool:

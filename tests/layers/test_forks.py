@@ -226,9 +226,8 @@ def test_nvidias_batch_norm_scales_shifts_and_keeps_finished_averages():
 @pytest.mark.parametrize(
     ("kind", "options", "cause"),
     [
-        ("Normalize", "", "forks differ on Normalize"),
+        ("Normalize", "", "--fork amsoftmax or --fork ssd"),
         ("Upsample", "", "without a mask, it needs a `scale`"),
-        ("Convolution", "convolution_param { engine: MKL2017 }", "it is from intel/caffe"),
         ("ReLU", "dense_crf_param { }", "it is from DeepLab"),
     ],
 )

@@ -17,10 +17,8 @@ class Normalize(Layer):
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.norm_param
-        if not self.param.HasField("norm_param") or len(shapes[0]) < 2:
-            raise self.error(
-                "forks differ on Normalize; only SSD's, with a norm_param, is supported"
-            )
+        if len(shapes[0]) < 2:
+            raise self.error("its bottom has no channel axis")
         filler = (
             options.scale_filler if options.HasField("scale_filler") else FillerParameter(value=1)
         )

@@ -15,7 +15,7 @@ from .output import DetectionOutput
 from .priors import PriorBox
 
 
-def _non_max_suppression(
+def non_max_suppression(
     boxes: Tensor, scores: Tensor, least: float, overlap: float, eta: float
 ) -> Tensor:
     scores, count = scores[:, None], scores.shape[1]
@@ -35,7 +35,7 @@ def _detection_output(layer: Layer, *_: object) -> Callable[..., Tensor]:
     nms = layer.param.detection_output_param.nms_param
     if nms.eta < 1 and nms.nms_threshold > 0.5:
         raise layer.error("ONNX has no suppression with an eta", "detection_output_param")
-    return partial(layer, suppress=_non_max_suppression)
+    return partial(layer, suppress=non_max_suppression)
 
 
 OPERATIONS[DetectionOutput] = _detection_output

@@ -1,0 +1,1 @@
+"""AM-Softmax and NormFace."""

@@ -1,0 +1,1 @@
+"""Cascade R-CNN's pooling of regions."""

@@ -1,0 +1,1 @@
+"""NVIDIA's Caffe, as of 0.17."""

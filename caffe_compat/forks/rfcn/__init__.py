@@ -1,0 +1,1 @@
+"""R-FCN, and its online mining of hard examples (OHEM)."""
