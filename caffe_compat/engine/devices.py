@@ -32,6 +32,7 @@ def choose_device(flag: str | None, solver: SolverDefinition | None = None) -> t
     """`-gpu` if given; otherwise a GPU only if the solver file spells out `solver_mode: GPU`.
 
     The ranks of a machine take one each, in order: those of `-gpu`, or those from `device_id` on.
+    A `device_id` that is a list gives each rank's.
     """
     place = given_place() or Place()
     if flag:
@@ -43,6 +44,8 @@ def choose_device(flag: str | None, solver: SolverDefinition | None = None) -> t
     if enum_name(solver.param, "solver_mode") == "CPU":
         return CPU
     count, wanted = torch.cuda.device_count(), solver.param.device_id + place.local_rank
+    if listed := solver.param.device_ids:
+        wanted = listed[place.local_rank % len(listed)]
     if not count:
         log.warning("solver_mode is GPU, but there is none here: running on the CPU.")
         return CPU

@@ -113,13 +113,13 @@ class StandIn(Source):
 
     def _set_up_pairs(self, item_shapes: Callable[[int, int], list[Shape]]) -> None:
         tops, given = self.param.top, self.given.get(self.param.top[0], ())
-        batch = given[-4:-3] or (self.options.batch_size,)
         height, width = (*GUESSES[self.guess], *given)[-2:]
         self.guessed = not given and item_shapes(64, 64) != item_shapes(512, 512)
         self.basis = ", from its options"
-        implied = zip(tops, item_shapes(height, width), strict=False)
-        shapes = (self.given.get(top, shape) for top, shape in implied)
-        self.shapes = [(*batch, *x) if len(x) == 3 else x for x in shapes]
+        items = item_shapes(height, width)
+        batch = given[: -len(items[0])][-1:] or (self.options.batch_size,)
+        pairs = [(self.given.get(top, item), item) for top, item in zip(tops, items, strict=False)]
+        self.shapes = [(*batch, *x) if len(x) == len(item) else x for x, item in pairs]
 
     def assumptions(self) -> list[Diagnostic]:
         """A note for each thing that was done without."""

@@ -10,7 +10,7 @@ from ..data.feed import Position, record_order
 from ..data.pairs import Line, PairList
 from ..data.reader import decoders
 from ..data.records import ahead
-from ..data.transform import transform_of
+from ..data.transform import Transform, transform_of
 from ..proto.binary import Shape, describe
 from ..rng.stream import RandomStream
 from .data import HostSource, ResumableSource
@@ -28,8 +28,10 @@ class PairSource(HostSource, ResumableSource):
     def setup(self, *shapes: Shape) -> None:
         super().setup()
         self.read_options()
-        self.transform = transform_of(self.definition)
-        self.listing = PairList(self.source(), getattr(self.options, self.root_field), self.columns)
+        self.transform = self.read_transform()
+        self.listing = PairList(
+            self.source(), getattr(self.options, self.root_field, ""), self.columns
+        )
         # Its shapes are those of the first item read, so look at the draws that lie ahead.
         start = self.start(copy.deepcopy(self.context.noise.stream))
         first = self._item(next(self._lines(start)), [0] * self.words_per_item)
@@ -37,6 +39,9 @@ class PairSource(HostSource, ResumableSource):
 
     def read_options(self) -> None:
         """Check the options and set `words_per_item`, without reading any file."""
+
+    def read_transform(self) -> Transform:
+        return transform_of(self.definition)
 
     @property
     def columns(self) -> list[str]:

@@ -10,19 +10,11 @@ _NAMES = {
         IgnoreOverlay MatRead UniqueLabel""",
     "CRF as RNN (torrvision/crfasrnn)": "MultiStageMeanfield",
     "happynear/caffe-windows": "GlobalLSEMargin InnerDistance min_is_better normalize_type",
-    "junhyukoh/caffe-lstm": "Lstm",
-    "tianzhi0549/CTPN": "Reverse Transpose",
-    "senlinuc/caffe_ocr": "CTCGreedyDecoder DenseBlock WarpCTCLoss",
-    "yalecyu/crnn.caffe": "ContinuationIndicator CtcLoss LabelsequenceAccuracy",
-    "eric612/MobileNet-YOLO": """LaneData Reorg SegmentationEvaluate YoloDetectionOutput YoloSeg
-        Yolov3DetectionOutput""",
-    "facebookarchive/C3D": """Convolution3D Deconvolution3D Pooling3D VideoSegmentationData
-        VideoWithVoxelTruthData VoxelSoftmax""",
-    "chuckcho/video-caffe": "NdConvolution NdPooling",
-    "TSN (yjxiong/caffe)": """Gather VideoData fix_crop is_flow max_distort mem_param more_fix_crop
-        multi_scale richness""",
-    "lmb-freiburg/flownet2": "Correlation Downsample FLOWriter L1Loss Resample diag_val",
-    "liruoteng/FlowNet": "FloData Mean",
+    "senlinuc/caffe_ocr": "DenseBlock",
+    "eric612/MobileNet-YOLO": """LaneData RegionLoss SegmentationEvaluate YoloSeg Yolov3
+        gaussian_box""",
+    "facebookarchive/C3D": "VideoSegmentationData VideoWithVoxelTruthData VoxelSoftmax",
+    "lmb-freiburg/flownet2": "FlowAugmentation FlowWarp GenerateAugmentationParameters",
     "twhui/LiteFlowNet": "ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp",
     "NVIDIA/caffe": "DetectNetTransformation",
     "intel/caffe": "quantization_param random_aspect_ratio_param random_resize_param",

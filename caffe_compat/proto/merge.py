@@ -15,6 +15,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 FOLDER = Path(__file__).parent.with_name("forks")
 
 _HOME, _IDLE, _ANYWHERE, _KEPT, _TYPE, _ALL_KEPT = range(50001, 50007)  # as in marks.proto
+_LIST_OF = 50020
 _OLD_TYPES = "caffe.V1LayerParameter.LayerType"
 
 
@@ -25,6 +26,7 @@ class Additions:
     homes: dict[str, str] = field(default_factory=dict)  # each fork's repository
     owners: dict[str, set[str]] = field(default_factory=dict)  # the forks that have a name
     accepted: set[str] = field(default_factory=set)  # the names that nothing need honour
+    lists: dict[str, str] = field(default_factory=dict)  # the field that takes another's list
     old_types: dict[str, str] = field(default_factory=dict)
 
 
@@ -82,6 +84,8 @@ class _Merger:
             self.added.owners.setdefault(name, set()).add(self._fork)
             if defaults:
                 known.default_value = defaults.pop()
+            if single := marks.get(_LIST_OF):
+                self.added.lists[f"{scope}.{single.decode()}"] = new.name
             if kept:
                 known.number = new.number
             if marks.get(_IDLE) or marks.get(_ANYWHERE):

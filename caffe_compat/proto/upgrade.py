@@ -69,11 +69,13 @@ def _from_v1(old: V1LayerParameter) -> LayerParameter:
 
 def _input_layer(net: NetParameter, origin: Origin) -> LayerParameter:
     layer = LayerParameter(name="input", type="Input", top=net.input)
+    of_clips = any(each.type.endswith("3D") for each in net.layer)  # C3D 1.0's have five axes
+    axes = 5 if of_clips and len(net.input_dim) == 5 * len(net.input) else 4
     if len(net.input_shape) == len(net.input):
         layer.input_param.shape.extend(net.input_shape)
-    elif not net.input_shape and len(net.input_dim) == 4 * len(net.input):
+    elif not net.input_shape and len(net.input_dim) == axes * len(net.input):
         for i in range(len(net.input)):
-            layer.input_param.shape.add(dim=net.input_dim[4 * i : 4 * i + 4])
+            layer.input_param.shape.add(dim=net.input_dim[axes * i : axes * (i + 1)])
     else:
         raise origin.at("input").error("each `input` needs one input_shape, or four input_dim")
     return layer

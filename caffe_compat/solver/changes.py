@@ -33,7 +33,7 @@ from .state import find_model
 # These change no weight, or only through the layers. Resuming has its own warning for `type`.
 _INCIDENTAL = """
     display debug_info snapshot snapshot_prefix snapshot_format snapshot_diff snapshot_after_train
-    solver_mode device_id layer_wise_reduce weights train_state type solver_type
+    solver_mode device_id device_ids layer_wise_reduce weights train_state type solver_type
 """.split()  # noqa: SIM905
 _MOST_LINES = 20
 

@@ -11,7 +11,15 @@ from ..rng.stream import RandomStream
 from .experiment import log_experiment
 from .nets import build_nets, net_definitions
 
-_MAY_DIFFER_BY_MACHINE = ("net", "train_net", "test_net", "weights", "snapshot_prefix", "device_id")
+_MAY_DIFFER_BY_MACHINE = (
+    "net",
+    "train_net",
+    "test_net",
+    "weights",
+    "snapshot_prefix",
+    "device_id",
+    "device_ids",
+)
 
 
 def build_own_nets(

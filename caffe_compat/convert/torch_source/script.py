@@ -88,7 +88,8 @@ def _update(solver: SolverDefinition) -> Code:
 def _make_solver(solver: SolverDefinition, model: TrainingClass, with_weights: bool) -> str:
     param, device = solver.param, '"cpu"'
     if param.HasField("solver_mode") and enum_name(param, "solver_mode") == "GPU":
-        device = f'"cuda:{param.device_id}" if torch.cuda.is_available() else "cpu"'
+        first = param.device_ids[0] if param.device_ids else param.device_id
+        device = f'"cuda:{first}" if torch.cuda.is_available() else "cpu"'
     train, *tests = (
         call("Phase", Code(f"net.{phase}_pass"), Code(f"{phase}_batches"), passes=unless(1, passes))
         for phase, passes in zip(model.phases, [param.iter_size, *param.test_iter], strict=True)

@@ -2,7 +2,7 @@
 
 from ...layers.base import register_layer
 from ..pspnet import layers as pspnet
-from . import segmentation  # noqa: F401
+from . import segmentation, video  # noqa: F401
 
 
 @register_layer("BN")

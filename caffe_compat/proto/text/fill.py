@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from ..extensions import field_named
-from ..schema import repeats
+from ..schema import ADDED, repeats
 from .misplaced import Place, unknown_field
 from .syntax.tree import Block, Fault, Field, Word
 from .values import NULLS, value_of
@@ -21,6 +21,8 @@ def fill(message: Message, block: Block, strict: bool, outer: Place = ()) -> Ite
         if field is None:
             yield unknown_field(written, place)
             continue
+        if len(written.values) > 1 and field.full_name in ADDED.lists:
+            field = field_named(message.DESCRIPTOR, ADDED.lists[field.full_name])
         if not repeats(field):
             if fault := _once(written, first_lines.get(field.name)):
                 yield fault

@@ -15,6 +15,7 @@ from ...errors import CaffeError
 from ...files import Chunk, StrPath, write_atomically
 from ..binary import StoredBlob, blob_shape, check_size, is_legacy, parse, unreadable
 from ..schema import BlobProto, LayerParameter, NetParameter, StoredWeights
+from .five_axes import read_five_axis_blob
 from .stored import StoredLayer, Weights
 from .wire import embed, filtered
 
@@ -55,6 +56,9 @@ def _without_values(
 
 
 def _read_blob(file: BufferedReader, blobs: list[StoredBlob], size: int) -> bytes:
+    if clip := read_five_axis_blob(file, size):
+        blobs.append(clip)
+        return clip.header().SerializeToString()
     parts = []
 
     def take(dtype: str, length: int) -> None:

@@ -25,15 +25,15 @@ def filtered(file: BinaryIO, size: int, filters: Mapping[int, Filter]) -> bytes:
     """Read a message of `size` bytes, leaving the fields of these numbers to their filters."""
     kept, end = bytearray(), file.tell() + size
     while file.tell() < end:
-        tag = _read_varint(file)
+        tag = read_varint(file)
         number, kind = divmod(tag, 8)
         if not number or kind not in (_VARINT, _SIZED, *_FIXED_SIZES):
             raise DecodeError
         if kind == _VARINT:
-            kept += _varint(tag) + _varint(_read_varint(file))
+            kept += _varint(tag) + _varint(read_varint(file))
         elif kind != _SIZED:
             kept += _varint(tag) + file.read(_FIXED_SIZES[kind])
-        elif (length := _read_varint(file)) > end - file.tell():
+        elif (length := read_varint(file)) > end - file.tell():
             raise DecodeError
         elif (content := filters.get(number, file.read)(length)) is not None:
             kept += _varint(tag) + _varint(len(content)) + content
@@ -46,7 +46,7 @@ def _varint(n: int) -> bytes:
     return bytes([n]) if n < 128 else bytes([n & 127 | 128]) + _varint(n >> 7)
 
 
-def _read_varint(file: BinaryIO) -> int:
+def read_varint(file: BinaryIO) -> int:
     n = 0
     for shift in range(0, 70, 7):
         if not (byte := file.read(1)):

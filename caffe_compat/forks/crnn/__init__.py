@@ -1,0 +1,1 @@
+"""CRNN, which reads a line of text by connectionist temporal classification (CTC)."""

@@ -1,0 +1,1 @@
+"""ECO: what it adds to the fork for temporal segment networks."""

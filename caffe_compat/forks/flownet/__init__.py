@@ -1,0 +1,1 @@
+"""FlowNet, with the Mean and FloData of its first release's ports."""

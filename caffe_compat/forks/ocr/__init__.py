@@ -1,0 +1,1 @@
+"""caffe_ocr's CTC. Its Lstm, Transpose and Reverse are CTPN's."""

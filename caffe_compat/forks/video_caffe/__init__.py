@@ -1,0 +1,1 @@
+"""C3D on cuDNN's layers for any number of axes."""
