@@ -154,7 +154,7 @@ SLIPS = {
         ("pool: MAX", "pool:MAX", 7, "with the space"),
         ("type: Pooling", "type = Pooling", 4, 'expected ": "'),
         ("stride: 2", "stride: 010", 8, "leading zero"),
-        ("stride: 2", "stride: [2, 2]", 8, "takes one value"),
+        ("pool: MAX", "pool: [MAX, AVE]", 7, "takes one value"),
         ("stride: 2", "stride:", 8, "has no value"),
         ("[data]", "a\n  bottom: b", 6, "as one list"),
         ("[data]", "[data", 5, "never closed"),

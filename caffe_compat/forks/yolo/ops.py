@@ -35,13 +35,13 @@ class YoloDetections(nn.Module):
         super().__init__()
         self.anchors, self.version, self.least, self.overlap = anchors, version, least, overlap
 
-    def forward(
-        self, *maps: Tensor, suppress: Callable[[Tensor, Tensor, float, float], Tensor] = suppressed
-    ) -> Tensor:
+    def forward(self, *maps: Tensor, suppress: Callable[..., Tensor] = suppressed) -> Tensor:
         rows = torch.cat(list(map(self.candidates, maps, self.anchors)))
         scores, order = best_scores(rows[:, 1], rows.shape[0])
         rows = F.pad(rows[order], (1, 0))
-        found = suppress(rows[None, :, 3:], scores[None], self.least, self.overlap)[0] > -math.inf
+        found = (
+            suppress(rows[None, :, 3:], scores[None], self.least, self.overlap, 1)[0] > -math.inf
+        )
         chosen = torch.cat([found.int(), (found.sum() == 0).int()[None]])
         blank = F.pad(rows.new_zeros(1, 1), (0, 6), value=-1)
         return torch.cat([rows, blank])[chosen.nonzero()[:, 0]][None, None]
