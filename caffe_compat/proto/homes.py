@@ -9,6 +9,7 @@ _NAMES = {
         CensorLabel ChannelAggregator DenseCRF DomainTransform DominantChannel GainChannel
         IgnoreOverlay MatRead UniqueLabel""",
     "CRF as RNN (torrvision/crfasrnn)": "MultiStageMeanfield",
+    "MNC (daijifeng001/caffe-mnc)": "MaskPooling MaskResize ROIWarping",
     "happynear/caffe-windows": "GlobalLSEMargin InnerDistance min_is_better normalize_type",
     "senlinuc/caffe_ocr": "DenseBlock",
     "eric612/MobileNet-YOLO": """LaneData RegionLoss SegmentationEvaluate YoloSeg Yolov3
@@ -16,7 +17,8 @@ _NAMES = {
     "facebookarchive/C3D": "VideoSegmentationData VideoWithVoxelTruthData VoxelSoftmax",
     "lmb-freiburg/flownet2": "FlowAugmentation FlowWarp GenerateAugmentationParameters",
     "twhui/LiteFlowNet": "ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp",
-    "NVIDIA/caffe": "DetectNetTransformation",
+    "NVIDIA/caffe": """DetectNetTransformation detectnet_augmentation_param
+        detectnet_groundtruth_param""",
     "intel/caffe": "quantization_param random_aspect_ratio_param random_resize_param",
 }
 

@@ -120,6 +120,15 @@ def test_ten_iterations_follow_the_fork(fork):
         np.testing.assert_array_equal(ours.detach(), blob)
 
 
+@pytest.mark.parametrize("fork", HEADS)
+def test_bf16_stays_near_fp32(fork):
+    command = f"train -solver {write_solver('max_iter: 2', FEATURES + HEADS[fork] + SOFTMAX)}"
+    run(command)
+    exact = stored("run_iter_2")
+    run(f"{command} --precision bf16")
+    assert_close(stored("run_iter_2"), exact, 0.1)
+
+
 def test_a_resumed_run_anneals_on():
     solver = write_solver("snapshot: 2 max_iter: 4", FEATURES + HEADS["sphereface"] + SOFTMAX)
     run(f"train -solver {solver}")

@@ -2,6 +2,7 @@
 
 import math
 from importlib import import_module
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -90,7 +91,7 @@ class ROIPooling(Layer):
 class SmoothL1Loss(PairLoss):
     """Σ outer f(inner (a - b)) / N, f being quadratic within 1 / sigma². Weights are optional."""
 
-    honours = ("smooth_l1_loss_param",)
+    honours: ClassVar[tuple[str, ...]] = ("smooth_l1_loss_param",)
     bottoms = (2, 4)
 
     @classmethod
