@@ -8,7 +8,7 @@ from ...layers.op import Op
 from ...layers.window import SHRUNK, per_axis, positive
 from ...ops.convolution import Geometry
 from ...proto.binary import AnyBlob, Shape, blob_fits, describe
-from ...proto.schema import Message, enum_name
+from ...proto.schema import enum_name
 from . import ops, video  # noqa: F401
 
 
@@ -58,7 +58,7 @@ class Convolution3D(Windowed):
             if self.param.HasField("convolution_param")
             else "convolution3d_param"
         )
-        options: Message = getattr(self.param, block)
+        options = getattr(self.param, block)
         self.read_window(block)
         super().check_bottoms(*shapes)
         if options.group != 1 or list(getattr(options, "dilation", ())):

@@ -19,7 +19,7 @@ from . import flo, ops  # noqa: F401
 def _diagonal(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
     """Output i is the mean of input i's window, times diag_val i or else 1."""
     outputs, inputs = (*shape, 1, 1)[:2]
-    gains = np.float32([*filler.diag_val, *[1] * outputs][:outputs])
+    gains = np.array([*filler.diag_val, *[1] * outputs][:outputs], np.float32)
     area = math.prod(shape[2:])
     return np.repeat(np.eye(outputs, inputs, dtype=np.float32) * gains[:, None] / area, area)
 

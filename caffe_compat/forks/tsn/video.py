@@ -1,6 +1,7 @@
 """VideoData with its crops, and the layers that join and part the batches of MPI's processes."""
 
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 from torch import Tensor, nn
@@ -30,7 +31,7 @@ class VideoData(PairSource):
     """
 
     options_name = "video_data_param"
-    honours = (
+    honours: ClassVar[tuple[str, ...]] = (
         options_name,
         "transform_param.fix_crop",
         "transform_param.more_fix_crop",
