@@ -16,6 +16,7 @@ import caffe_compat
 from caffe_compat import TRAIN
 from caffe_compat.data.database import open_database
 from caffe_compat.forks.ssd.draws import Draws, seeded_state
+from caffe_compat.forks.ssd.solver import average_precision
 from caffe_compat.proto.schema import AnnotatedDatum
 from caffe_compat.rng.stream import RandomStream
 
@@ -125,6 +126,12 @@ def test_training_on_raw_records_follows_the_fork(version):
         "mirror: true", "", evaluate='name_size_file: "sizes.txt" evaluate_difficult_gt: false'
     )
     solver_matches_caffe(f'{TESTING} ap_version: "{version}"', net, fork="ssd")
+
+
+def test_101_points():
+    """Recall is 0.25 at a precision of 1, and 0.5 at 2/3."""
+    expected = (26 * 1 + 25 * 2 / 3) / 101
+    assert average_precision(np.array([1, 0, 1]), 4, "101point") == pytest.approx(expected)
 
 
 def figures(log):

@@ -189,7 +189,7 @@ class AnnotatedData(HostSource, ResumableSource):
         options = self.param.transform_param
         resize, distort, noise = options.resize_param, options.distort_param, options.noise_param
         is_small = enum_name(resize, "resize_mode") == "FIT_SMALL_SIZE"
-        ranges = [(0, distort.brightness_delta), (0, distort.hue_delta)]
+        ranges = [(0.0, distort.brightness_delta), (0.0, distort.hue_delta)]
         ranges += [(distort.contrast_lower, distort.contrast_upper)]
         ranges += [(distort.saturation_lower, distort.saturation_upper)]
         faults = {

@@ -51,7 +51,7 @@ class DetectionEvaluate(Layer):
         return [[self._next]] if self._images else []
 
     def resume(self, carried: list[list[float]]) -> None:
-        self._next = int(carried[0][0])
+        self._next = int(carried[0][0]) if carried else 0
 
     def forward(self, *bottoms: Tensor) -> Tensor:
         self.check_bottoms(*[x.shape for x in bottoms])

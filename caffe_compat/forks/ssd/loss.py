@@ -50,7 +50,7 @@ class MultiBoxLoss(Layer):
 
     def forward(self, *bottoms: Tensor) -> Tensor:
         try:
-            return super().forward(*bottoms)  # type: ignore[no-any-return]
+            return super().forward(*bottoms)
         except IndexError as cause:
             raise self.error(str(cause), "multibox_loss_param", "num_classes") from None
 

@@ -66,7 +66,7 @@ class DetectionOutput(Layer):
         return self.results.state() if self.results else []
 
     def resume(self, carried: list[list[float]]) -> None:
-        if self.results:
+        if self.results and carried:
             self.results.restore(*carried)
 
     def op(self) -> Op:

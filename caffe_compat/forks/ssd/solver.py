@@ -14,7 +14,7 @@ from ...solver.report import Score
 
 _CHOICES = {
     "eval_type": ("classification", "detection"),
-    "ap_version": ("11point", "MaxIntegral", "Integral"),
+    "ap_version": ("11point", "101point", "MaxIntegral", "Integral"),  # 101 is Cascade R-CNN's
 }
 
 
@@ -84,8 +84,10 @@ def average_precision(right: np.ndarray, objects: int, version: str) -> float:
     recall = (hits / objects).astype(np.float32).astype(np.float64)
     precision = hits / np.arange(1, len(hits) + 1)
     best_ahead = np.maximum.accumulate(precision[::-1])[::-1]
-    if version == "11point":
-        return float(np.append(best_ahead, 0)[recall.searchsorted(np.arange(11) / 10)].mean())
+    if version.endswith("point"):
+        steps = int(version.removesuffix("point")) - 1
+        places = recall.searchsorted(np.arange(steps + 1) / steps)
+        return float(np.append(best_ahead, 0)[places].mean())
     if version == "MaxIntegral":  # the fork weighs each step by the precision before it
         precision = np.append(best_ahead[0], best_ahead[:-1])
     return float(precision @ np.diff(recall, prepend=0))
