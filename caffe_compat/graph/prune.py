@@ -28,7 +28,7 @@ def is_score(param: LayerParameter) -> bool:
     """Whether a layer is a loss or an accuracy, be it a fork's or a Python one."""
     kind, name = LAYER_TYPES.get(param.type), param.type + param.python_param.layer
     if kind and param.type != "Python":
-        return kind.is_loss or param.type.endswith("Accuracy")
+        return kind.is_loss or param.type.endswith(("Accuracy", "Evaluate"))
     return any(param.loss_weight) or any(w in name for w in ("Loss", "Accuracy", "Evaluate"))
 
 
