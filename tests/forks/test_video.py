@@ -19,9 +19,10 @@ from caffe_compat.proto.forks import choosing
 
 from .. import judge
 from ..compare import net_matches_caffe, seeded
-from ..nets import GAUSSIAN, inputs, layer, loaded, write_solver
+from ..nets import GAUSSIAN, inputs, layer, linear, loaded, write_solver
 from .exports import exports_match, follows_definition, module_of
-from .test_text import matches
+from .test_segmentation import follows
+from .test_text import LSTM, matches
 
 CLIP = (2, 2, 5, 7, 6)
 FILLERS = f"num_output: 3 weight_filler {GAUSSIAN} bias_filler {GAUSSIAN}"
@@ -189,6 +190,21 @@ def test_tsn_trains_on_the_forks_crops(crops, places):
     drawn = {crop.tobytes() for crop in theirs["output data"]}
     assert drawn <= ours
     assert len(drawn) > 0.6 * len(ours)
+
+
+def test_training_follows_the_forks():
+    """From TSN's frames, through C3D's layers and an Lstm. The fork's caffemodel is then read."""
+    make_frames("image_%04d.jpg")
+    options = "batch_size: 1 modality: RGB new_length: 4 new_height: 6 new_width: 6 shuffle: true"
+    text = source(options, "scale: 0.004 crop_size: 6", "v 4 1\nv 4 0\nv 4 0\n")
+    text += layer("Reshape", "data -> clip", "reshape_param { shape { dim: [1, 3, 4, 6, 6] } }")
+    text += layer("Convolution3D", "clip -> c", f"convolution3d_param {{ {CONV} }}")
+    text += layer("Pooling3D", "c -> p", f"pooling3d_param {{ {POOL} }}")
+    text += layer("Transpose", "p -> t", "transpose_param { dim: [2, 0, 1, 3, 4] }")
+    text += layer("Lstm", "t -> h", LSTM % "")
+    text += layer("Transpose", "h -> n", "transpose_param { dim: [1, 0, 2] }")
+    text += linear("n -> scores", 2) + layer("SoftmaxWithLoss", "scores label -> loss")
+    follows("tsn", text)
 
 
 def test_eco_stacks_by_colour():

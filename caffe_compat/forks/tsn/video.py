@@ -66,7 +66,12 @@ class VideoData(PairSource):
         return ["a folder of frames", "their number", "a label"]
 
     def start(self, stream: RandomStream) -> Position:
-        return Position(stream.word(), order_seed=stream.word())
+        """With the fork's draws, so that a seed gives its order of videos and its fillers."""
+        crops = self.param.transform_param
+        random = crops.mirror or (self.training and crops.crop_size)
+        drawn = random, self.options.shuffle, True, random
+        _, order_seed, seed, _ = (stream.word() if each else 0 for each in drawn)
+        return Position(seed, order_seed=order_seed)
 
     def item_shapes(self, height: int, width: int) -> list[Shape]:
         crop, depth = (
