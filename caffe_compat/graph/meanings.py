@@ -54,7 +54,12 @@ class Interpreter:
             cause = f'"{name}" differs between forks, and here may be that of {titled(choices)}'
             remedy = f"; say which with {flags} (in Python, fork=...)"
             hints = (f". {x.difference}" for x in choices.values() if x.difference)
-            self._note(layer.describe(cause, "type").hinting(remedy, *dict.fromkeys(hints)))
+            doubt = layer.describe(cause, "type").hinting(remedy, *dict.fromkeys(hints))
+            # The file is valid Caffe, and with no weights there is no trained result to spoil.
+            if fork == BVLC and not self._net.choice.weights:
+                layer = replace(layer, doubt=doubt.hinting(". For now it is BVLC's"))
+            else:
+                self._note(doubt)
         try:
             kind.complete(layer, self._included)
         except CaffeError as error:

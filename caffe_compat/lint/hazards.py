@@ -16,6 +16,8 @@ from ..layers.normalization import MVN
 def hazards(net: Graph, iter_size: int | None = None) -> Iterator[Diagnostic]:
     """Describe each. `iter_size` is the solver's for a net being trained, and otherwise None."""
     yield from _overwrites(net, training=iter_size is not None)
+    doubts = [node.definition.doubt for node in net.nodes if node.definition.doubt]
+    yield from {doubt.cause: doubt for doubt in reversed(doubts)}.values()  # the first of each
     owners = (each.users for each in net.learnables if each.lr_mult or net.force_backward)
     learning = {layer for users in owners for layer, index in users if index == 0}
     for layer, node in _set_up(net):

@@ -27,6 +27,7 @@ class LayerDefinition:
     param: LayerParameter
     origin: Origin
     fork: str = ""  # whose meaning its type has, once the net is wired
+    doubt: Diagnostic | None = None  # if that meaning was only assumed
 
     def describe(self, cause: str, *field: str | tuple[str, int]) -> Diagnostic:
         """`file:line: layer "name": cause`, at the line of the layer or of one of its fields."""

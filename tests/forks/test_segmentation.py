@@ -12,6 +12,7 @@ import pytest
 import torch
 from scipy.io import loadmat
 
+import caffe_compat as caffe
 from caffe_compat import TEST, TRAIN, CaffeError, to_torch
 from caffe_compat.cli import main
 from caffe_compat.proto.definitions import read_net
@@ -21,7 +22,19 @@ from caffe_compat.proto.weights.files import read_weights
 
 from .. import judge
 from ..compare import layer_net, net_matches_caffe, seeded, solver_matches_caffe
-from ..nets import FILLED, GAUSSIAN, conv, dims, inputs, layer, loaded, pool, run, write_solver
+from ..nets import (
+    FILLED,
+    GAUSSIAN,
+    conv,
+    dims,
+    inputs,
+    layer,
+    loaded,
+    pool,
+    refusal,
+    run,
+    write_solver,
+)
 
 IMAGE = (2, 3, 4, 5)
 LABELS = np.random.RandomState(0).randint(3, size=(2, 1, 4, 5)).astype(np.float32)
@@ -293,12 +306,16 @@ def test_mat_write_writes_what_the_fork_does():
 # ---- Telling the forks apart
 
 
-def test_heds_deploy_net_is_not_taken_for_bvlcs_unawares(capsys):
+def test_heds_deploy_net_is_not_taken_for_bvlcs_unawares(capsys, caplog):
     text = old_inputs(HED, data=(1, 3, 8, 10))
-    assert main(["check", written(text)]) == 1
-    said = capsys.readouterr().out
-    assert said.count("error:") == 1
-    assert "--fork bvlc or --fork fcn or --fork hed" in said
+    assert main(["check", written(text)]) == 0
+    choices = "--fork bvlc or --fork fcn or --fork hed"
+    assert capsys.readouterr().out.count(choices) == 1
+    caffe.Net("net.prototxt", TEST).save("net.caffemodel")
+    assert choices in caplog.text
+    with pytest.raises(CaffeError, match=choices):
+        caffe.Net("net.prototxt", "net.caffemodel", TEST)
+    assert choices in refusal("convert net.prototxt net.onnx -weights net.caffemodel")
     assert main(["check", "net.prototxt", "--fork", "hed"]) == 0
     net_matches_caffe(text, TEST, fork="hed")
     with choosing("bvlc"):

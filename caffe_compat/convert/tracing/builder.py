@@ -148,7 +148,7 @@ class Builder:
         top = self.add(
             "Convolution",
             x,
-            role="size",
+            role="extent",
             param=[FIXED],
             propagate_down=[False],
             convolution_param={"num_output": 1, "bias_term": False, **options},
