@@ -21,6 +21,16 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """pytest-xdist cannot send output that names a file whose name is not UTF-8."""
+    report = yield
+    report.sections = [
+        (k, v.encode(errors="backslashreplace").decode()) for k, v in report.sections
+    ]
+    return report
+
+
 def pytest_sessionfinish():
     judge.save_recordings()
 
