@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from ..errors import printable
+from ..proto.definitions import comma_separated
 from .flags import add_state_flags, caffe_flag
 from .input_shapes import add_input_shape_flag
 
@@ -19,6 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     caffe_flag(parser, "weights", "the net's weights, or torchvision's state dict", metavar="FILE")
     add("--deploy", action="store_true", help="an Input for the data, and a Softmax for the loss")
     add("--fold-batchnorm", action="store_true", help="merge BatchNorm and Scale into convolutions")
+    for flag, end in ("--inputs", "start"), ("--outputs", "end"):
+        help = f"cut the net, so that it {end}s at these blobs"
+        add(flag, action="extend", default=[], type=comma_separated, metavar="A,B", help=help)
     add_input_shape_flag(parser)
     add_state_flags(parser)
 
@@ -33,6 +37,8 @@ def run(args: Namespace) -> None:
         deploy=args.deploy,
         fold_batchnorm=args.fold_batchnorm,
         input_shapes=dict(args.input_shape),
+        inputs=args.inputs,
+        outputs=args.outputs,
         level=args.level,
         stages=args.stage,
     )

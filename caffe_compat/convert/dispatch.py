@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
@@ -29,18 +29,22 @@ def convert(
     deploy: bool = False,
     fold_batchnorm: bool = False,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: str | Sequence[str] = (),
+    outputs: str | Sequence[str] = (),
     level: int = 0,
     stages: Sequence[str] = (),
     fork: str | Sequence[str] | None = None,
 ) -> Conversion:
     """Convert a net, solver, log, weights or mean, or "torchvision:NAME", by the files' extensions.
 
-    `input_shapes` is by blob name, with "" for the first input. Unless the result agrees with the
-    source, this raises CaffeError and writes nothing.
+    `input_shapes` is by blob name, with "" for the first input. `inputs` and `outputs` name the
+    blobs at which to cut the net. Unless the result agrees with the source,
+    this raises CaffeError and writes nothing.
     """
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     output = Output(target, *filter(None, (source, weights)))
     job = Job(str(source), output, weights, deploy, fold_batchnorm, shapes, level, stages)
+    job = replace(job, inputs=_names(inputs), outputs=_names(outputs))
     kind = target_kind(output.target)
     kinds = source_kind(job.source, kind), kind
     make_folder(output.target.parent)
@@ -49,6 +53,10 @@ def convert(
         if path.suffix.lower() == ".py":  # users' layers are inputs too
             output.spare(*_imported_files())
     return Conversion(output.files, difference, job.notes)
+
+
+def _names(blobs: str | Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(comma_separated(blobs) if isinstance(blobs, str) else blobs))
 
 
 def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:

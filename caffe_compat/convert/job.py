@@ -18,12 +18,18 @@ class Job:
     input_shapes: Mapping[str, tuple[int, ...]]
     level: int
     stages: Sequence[str]
+    inputs: Sequence[str] = ()  # the blobs at which the net is cut, to be fed by the caller
+    outputs: Sequence[str] = ()  # those at which it is to end
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def cuts(self) -> bool:
+        return bool(self.inputs or self.outputs)
 
     @property
     def is_plain(self) -> bool:
         """Whether only the format is to change."""
-        reshapes = self.deploy or self.fold_batchnorm or self.input_shapes
+        reshapes = self.deploy or self.fold_batchnorm or self.input_shapes or self.cuts
         return not (reshapes or self.weights or self.level or self.stages)
 
     def choose_rules(self, state: NetState) -> None:
