@@ -10,14 +10,18 @@ from .input_shapes import add_input_shape_flag
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="IN", help="a net, solver, log, weights or mean, or torchvision:NAME")
+    add(
+        "source",
+        metavar="IN",
+        help="a net, solver, log, weights or mean; torchvision:NAME or timm:NAME",
+    )
     add(
         "target",
         metavar="OUT",
         help="ends in .prototxt, .json, .yaml; .py, .onnx; .caffemodel, .h5, .safetensors, .pt, "
         ".npz; .binaryproto or .npy",
     )
-    caffe_flag(parser, "weights", "the net's weights, or torchvision's state dict", metavar="FILE")
+    caffe_flag(parser, "weights", "the net's weights, or a PyTorch state dict", metavar="FILE")
     add("--deploy", action="store_true", help="an Input for the data, and a Softmax for the loss")
     add("--fold-batchnorm", action="store_true", help="merge BatchNorm and Scale into convolutions")
     for flag, end in ("--inputs", "start"), ("--outputs", "end"):

@@ -8,7 +8,7 @@ from ..errors import CaffeError
 from ..files import read_bytes
 from ..proto.origin import suggestion
 
-TORCHVISION = "torchvision:"
+TORCHVISION, TIMM = CLASSIFIERS = "torchvision:", "timm:"
 
 
 class Kind(Enum):
@@ -19,7 +19,7 @@ class Kind(Enum):
     MEAN = (".binaryproto", ".npy")
     EXPORT = (".py", ".onnx")
     LOG = (".log", ".gz", ".bz2", ".xz")
-    TORCHVISION = ()
+    CLASSIFIER = ()
 
 
 _KINDS = {extension: kind for kind in Kind for extension in kind.value}
@@ -37,8 +37,8 @@ def target_kind(path: Path) -> Kind:
 
 def source_kind(name: str, target: Kind) -> Kind:
     """People name prototxts and caffemodels in many ways, .pt among them, so the content counts."""
-    if name.startswith(TORCHVISION):
-        return Kind.TORCHVISION
+    if name.startswith(CLASSIFIERS):
+        return Kind.CLASSIFIER
     extension, binary = Path(name).suffix.lower(), b"\0" in read_bytes(name, 4096)
     kind = _KINDS.get(extension) if extension != ".pt" else None
     if kind is Kind.EXPORT:

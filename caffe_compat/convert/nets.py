@@ -19,7 +19,7 @@ from ..proto.text.files import write_text
 from ..proto.weights.files import read_weights
 from .deploy import deploy
 from .fold import fold_batchnorm
-from .formats import TORCHVISION, Kind, target_kind
+from .formats import CLASSIFIERS, Kind, target_kind
 from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
@@ -46,11 +46,12 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
 
 def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, float]:
     """The model as the source has it, the same as we would write it, and their difference."""
-    if job.source.startswith(TORCHVISION):
-        from .torchvision import torchvision_model
+    if job.source.startswith(CLASSIFIERS):
+        from .torch_models import converted_classifier
 
-        model, difference = torchvision_model(job)
-        return model, model, difference
+        shape = next(iter(job.input_shapes.values()), None)
+        converted = converted_classifier(job.source, job.weights, job.notes, shape)
+        return converted.model, converted.model, converted.difference
     if definition:
         job.choose_rules(definition.param.state)
         model = Model(definition, read_weights(job.weights) if job.weights else None)
@@ -113,7 +114,7 @@ def _exported(net: Net, path: Path) -> Run:
 def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
     """As text or as weights. A net whose weights are new needs both."""
     is_text = target_kind(path) is Kind.TEXT
-    if model.weights and (job.fold_batchnorm or job.source.startswith(TORCHVISION)):
+    if model.weights and (job.fold_batchnorm or job.source.startswith(CLASSIFIERS)):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))

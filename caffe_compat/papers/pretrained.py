@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from ..convert.classifier import load_state, read_state
 from ..convert.from_torch import from_torch
 from ..errors import CaffeError, import_extra
 from ..proto.weights.arrays import READERS
@@ -12,8 +13,6 @@ from ..proto.weights.arrays import READERS
 def write_pretrained(model: str, source: str | None, caffemodel: Path) -> None:
     """`source` is a state dict's file or a Hugging Face name; by default, torchvision's own."""
     from torchvision import models  # slow to import
-
-    from ..convert.torchvision import load_state, read_state
 
     module = models.get_model(model)
     try:

@@ -1,6 +1,8 @@
 import hashlib
 from pathlib import Path
+from unittest.mock import Mock
 
+import timm
 import torch
 from torchvision import models
 
@@ -48,3 +50,15 @@ def test_transform_input_is_known_from_the_content_or_asked_for(monkeypatch):
     Path("out.prototxt").write_text("")
     run(command)
     assert_converted(module, 64)
+
+
+def test_timm_takes_a_state_dict_or_says_what_it_lacks(monkeypatch):
+    module = timm.create_model("test_resnet", num_classes=5)
+    torch.save(module.state_dict(), "t.pth")
+    run("convert timm:test_resnet out.prototxt -weights t.pth")
+    assert_converted(module, 160)
+    assert 'did you mean "resnet18.a1_in1k"' in refusal("convert timm:resnet18.a1_1k b.prototxt")
+    assert "the only setting" in refusal("convert timm:resnet18:wide b.prototxt")
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", Mock(side_effect=OSError("down")))
+    assert "test_resnet:pretrained=False" in refusal("convert timm:test_resnet b.prototxt")
+    run("convert timm:test_resnet:pretrained=False b.prototxt")
