@@ -51,15 +51,16 @@ def random_message(message, rng, only=None):
                 inner.SetInParent()
                 random_message(inner, rng, only)
             elif repeats(field):
-                target.append(random_value(field, rng))
+                target.append(random_value(field, rng, only))
             else:
-                setattr(message, field.name, random_value(field, rng))
+                setattr(message, field.name, random_value(field, rng, only))
     return message
 
 
-def random_value(field, rng):
+def random_value(field, rng, only):
     if field.enum_type:
-        return rng.choice(field.enum_type.values).number
+        values = {f"{field.enum_type.full_name}.{v.name}": v.number for v in field.enum_type.values}
+        return rng.choice([n for name, n in values.items() if only is None or name in only])
     any_float = struct.unpack("<f", rng.randbytes(4))[0]
     floats = [rng.choice(FLOATS), any_float if math.isfinite(any_float) else 1]
     return rng.choice(
@@ -114,6 +115,9 @@ def random_net_that_caffe_knows():
         judge.ask("schema")["descriptor"].tobytes()
     )
     known = {f"caffe.{kind.name}.{f.name}" for kind in schema.message_type for f in kind.field}
+    for kind in schema, *schema.message_type:
+        scope = "caffe" if kind is schema else f"caffe.{kind.name}"
+        known |= {f"{scope}.{e.name}.{v.name}" for e in kind.enum_type for v in e.value}
     known -= {
         f"caffe.NetParameter.{old}" for old in ("layers", "input", "input_dim", "input_shape")
     }

@@ -1,6 +1,5 @@
 """A pytest plugin that notes each test's outcome in a file, and leaves out those already there."""
 
-import os
 from pathlib import Path
 
 import pytest
@@ -18,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if "PYTEST_XDIST_WORKER" not in os.environ:  # workers send their reports to the controller
+    if not hasattr(config, "workerinput"):  # workers send their reports to the controller
         config.pluginmanager.register(_Notes(Path(config.option.outcomes)))
 
 
