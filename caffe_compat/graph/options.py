@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..data.preprocessing import has_preprocessing
 from ..errors import Diagnostic
 from ..layers.base import layer_type
 from ..proto.definitions import LayerDefinition
@@ -40,6 +41,7 @@ def stray_blocks(layer: LayerDefinition) -> Iterator[tuple[str, str]]:
     for field, options in layer.param.ListFields() if kind in _READ else ():
         block = field.name
         is_read = block in _READ[kind] or ForkField((block,)).is_honoured_by(layer_type(layer))
+        is_read |= block == "python_param" and has_preprocessing(layer.param)
         if block in _BLOCKS.values() and not is_read and options.ListFields():
             fix = f"it reads {_READ[kind][0]}" if _READ[kind] else "it has no options"
             yield block, f"{kind} ignores {block}: {fix}"

@@ -83,9 +83,12 @@ class Origin:
     def error(self, cause: str) -> CaffeError:
         return CaffeError(self.describe(cause))
 
+    def beside(self, name: str) -> Path:
+        return Path(self.source.name).parent / name
+
     def locate(self, name: str) -> Path | None:
         """Find a path written here: from the working directory as Caffe does, then by this file."""
-        places = [Path(name), Path(self.source.name).parent / name] if name else []
+        places = [Path(name), self.beside(name)] if name else []
         # Path.exists would raise for a name that is too long.
         return next((place for place in places if os.path.exists(place)), None)  # noqa: PTH110
 

@@ -43,6 +43,9 @@ def _lines(plain: Plain, indent: str) -> Iterator[str]:
                 yield f"{indent}{name} {{"
                 yield from _lines(value, indent + "  ")
                 yield f"{indent}}}"
+            elif isinstance(value, str) and "\n" in value[:-1]:  # adjacent strings are one
+                yield f"{indent}{name}:"
+                yield from (f"{indent}  {quote(line)}" for line in value.splitlines(keepends=True))
             elif isinstance(value, str):
                 yield f"{indent}{name}: {value if isinstance(value, EnumName) else quote(value)}"
             else:
