@@ -26,7 +26,8 @@ class Activation(NamedTuple):
     # no gradient, so it does not matter which of them is chosen.
     pools_first: bool = False
     scales: bool = False  # whether f(k z) = k f(z) for k > 0, so that Dropout's scale may go first
-    in_place: Callable[[Tensor], Tensor] | None = None  # `value` in place, if backward allows it
+    # `value` in place, if `gradient` may be given the value instead of z.
+    in_place: Callable[[Tensor], Tensor] | None = None
 
 
 # These two are one pass on a CPU, where a comparison and `where` take several times as long.
