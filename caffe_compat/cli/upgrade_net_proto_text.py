@@ -3,10 +3,9 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from google.protobuf.message import Message
-
 from ..files import Output
 from ..glog import log
+from ..proto.comments import Definition, comments_of
 from ..proto.definitions import read_net
 from ..proto.text.files import write_text
 
@@ -17,10 +16,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    write_upgraded(args.new, read_net(args.old).param)
+    write_upgraded(args.new, read_net(args.old))
 
 
-def write_upgraded(path: Path, message: Message) -> None:
+def write_upgraded(path: Path, definition: Definition) -> None:
     with Output(path).staged() as staged:
-        write_text(staged, message)
-    log.info(f"Wrote upgraded {message.DESCRIPTOR.name} text proto to {path}")
+        write_text(staged, definition.param, comments_of(definition))
+    log.info(f"Wrote upgraded {definition.param.DESCRIPTOR.name} text proto to {path}")

@@ -8,4 +8,4 @@ from .upgrade_net_proto_text import write_upgraded
 
 
 def run(args: Namespace) -> None:
-    write_upgraded(args.new, read_solver(args.old).param)
+    write_upgraded(args.new, read_solver(args.old))

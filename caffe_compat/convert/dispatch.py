@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 
 from ..files import Output, StrPath, make_folder
+from ..proto.comments import write_definition
 from ..proto.definitions import SolverDefinition, comma_separated, read_definition
 from ..proto.forks import choosing
-from ..proto.text.files import write_text
 from .formats import Kind, source_kind, target_kind
 from .job import Job
 
@@ -80,7 +80,7 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
     if isinstance(definition, SolverDefinition):
         _spare_nets(job, definition)
     if definition and as_written:
-        write_text(path, definition.param)
+        write_definition(path, definition, job.notes)
         return None
     if isinstance(definition, SolverDefinition):
         from .solvers import convert_solver

@@ -31,7 +31,8 @@ def fold_batchnorm(model: Model, notes: list[str]) -> Model:
                 spec.ClearField("name")
             if names[layer.name] > 1:  # real Caffe would fill only the first
                 param.name += f"_{layer.context.index}"
-        layers.append(LayerDefinition(param, node.definition.origin))
+        merged = tuple(each.definition.origin for each in node.layers[1:])
+        layers.append(LayerDefinition(param, replace(node.definition.origin, merged=merged)))
         stored.append((param, stored_blobs(layer, values)))
     notes.append(f"Folded {len(net.nodes) - len(nodes)} layer(s) into those before them")
     if left := sum(isinstance(node.operation, BatchNorm) for node in nodes):

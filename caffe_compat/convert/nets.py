@@ -13,9 +13,9 @@ from ..graph.exposed import fixed_axes, return_silenced
 from ..graph.net import Net
 from ..graph.weights import net_weights
 from ..layers.normalization import BatchNorm
+from ..proto.comments import write_definition
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
-from ..proto.text.files import write_text
 from ..proto.weights.files import read_weights
 from .deploy import deploy
 from .fold import fold_batchnorm
@@ -127,7 +127,7 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
 
 
 def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | None:
-    write_text(path, model.definition.param)
+    write_definition(path, model.definition, job.notes)
     only_rewritten = not (job.deploy or job.fold_batchnorm or job.input_shapes)
     if only_rewritten and any(layer.param.type == "Python" for layer in source.definition.layers):
         job.notes.append("The net was not run, since that would run the code of its Python layers")

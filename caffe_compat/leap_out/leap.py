@@ -18,11 +18,13 @@ from ..graph.weights import blob_holders
 from ..layers.base import Layer
 from ..layers.fillers import fill
 from ..layers.normalization import BatchNorm
+from ..proto.comments import comments_of
 from ..proto.data_paths import locate_data_paths
 from ..proto.definitions import NetDefinition, SolverDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import FillerParameter, SolverState
 from ..proto.text.files import write_text
+from ..proto.text.syntax.comments import Comments
 from ..rng.stream import RandomStream
 from ..solver.nets import TRAIN_FIELDS, build_nets, net_definitions
 from ..solver.rules import make_update
@@ -194,8 +196,15 @@ def _write(
         message.ClearField("layer")
         message.layer.extend(layer.param for layer in definition.layers)
         locate_data_paths(message, definition.origin)
-        write_text(folder / name, message)
-    write_text(folder / "solver.prototxt", param)
+        write_text(folder / name, message, comments_of(definition))
+    write_text(folder / "solver.prototxt", param, _solver_comments(solver))
     writer.write(state)  # last, so that a folder with a solverstate is complete
     writer.finish()
     return next(folder.glob("leap_iter_*.solverstate*"))
+
+
+def _solver_comments(solver: SolverDefinition) -> Comments:
+    """Less those of the nets that it holds, which get files of their own."""
+    comments = comments_of(solver)
+    comments.fields = {k: x for k, x in comments.fields.items() if not k[0].endswith("netparam")}
+    return comments

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..errors import CaffeError, Diagnostic, Place
 from .text.syntax import form_of
-from .text.syntax.tree import Block
+from .text.syntax.comments import Comments
+from .text.syntax.tree import Block, folded
 
 # (field name, index among its repeats), from the top of the file down.
 FieldPath = tuple[tuple[str, int], ...]
@@ -25,7 +26,7 @@ class Source:
     overrides: dict[str, str] = field(default_factory=dict)
 
     def line(self, path: FieldPath) -> int | None:
-        return self._lines.get(tuple((_folded(name), index) for name, index in path))
+        return self._lines.get(tuple((folded(name), index) for name, index in path))
 
     def place(self, line: int) -> Place:
         return Place(self.name, line, "".join(self._texts[line - 1 : line]))
@@ -42,7 +43,7 @@ class Source:
 def _lines_in(block: Block, outer: FieldPath) -> Iterator[tuple[FieldPath, int]]:
     repeats: dict[str, int] = {}
     for written in block.fields:
-        name = _folded(written.name)
+        name = folded(written.name)
         for value in written.values:
             repeats[name] = index = repeats.get(name, -1) + 1
             path = (*outer, (name, index))
@@ -52,14 +53,11 @@ def _lines_in(block: Block, outer: FieldPath) -> Iterator[tuple[FieldPath, int]]
                 yield from _lines_in(value, path)
 
 
-def _folded(name: str) -> str:
-    return name.replace("_", "").lower()  # JSON may be in camel case
-
-
 @dataclass(frozen=True)
 class Origin:
     source: Source
     path: FieldPath = ()
+    merged: tuple["Origin", ...] = ()  # of any layers that have become part of this one
 
     def at(self, name: str, index: int = 0) -> "Origin":
         return replace(self, path=(*self.path, (name, index)))
@@ -76,6 +74,14 @@ class Origin:
 
     def __str__(self) -> str:
         return str(self.place)
+
+    def comments(self) -> Comments:
+        """Those of the block here. Reading a message passes over them, so this parses afresh."""
+        name, text = self.source.name, self.source.text
+        comments = form_of(name).comments(text) if "#" in text else Comments()
+        for step in self.path:
+            comments = comments.at(*step)
+        return comments
 
     def describe(self, cause: str) -> Diagnostic:
         return Diagnostic(cause, place=self.place)

@@ -13,7 +13,7 @@ from .schema import (
 from .upgrade_v0 import TRANSFORM_FIELDS, upgrade_v0
 
 _V1_TYPES = {name.replace("With", "").upper(): name for name in CAFFE_LAYER_TYPES}
-_V1_PARAM_SPECS = {
+V1_PARAM_SPECS = {
     "param": "name",
     "blob_share_mode": "share_mode",
     "blobs_lr": "lr_mult",
@@ -53,11 +53,11 @@ def upgrade_solver(solver: SolverParameter, origin: Origin) -> None:
 
 
 def _from_v1(old: V1LayerParameter) -> LayerParameter:
-    moved = {"type", *_V1_PARAM_SPECS}
+    moved = {"type", *V1_PARAM_SPECS}
     layer = LayerParameter(**{f.name: v for f, v in old.ListFields() if f.name not in moved})
     name = enum_name(old, "type")
     layer.type = ADDED.old_types.get(name) or _V1_TYPES.get(name.replace("_", ""), "")
-    for old_field, field in _V1_PARAM_SPECS.items():
+    for old_field, field in V1_PARAM_SPECS.items():
         for i, value in enumerate(getattr(old, old_field)):
             setattr(layer.param[i] if i < len(layer.param) else layer.param.add(), field, value)
     for options in (layer.data_param, layer.image_data_param, layer.window_data_param):

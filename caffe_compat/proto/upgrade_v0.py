@@ -1,5 +1,6 @@
 """The format of 2013, `layers { layer { ... } }`, rewritten as V1."""
 
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.message import Message
@@ -15,7 +16,7 @@ _TYPES = {
     "innerproduct": ("INNER_PRODUCT", "inner_product_param"),
     "pool": ("POOLING", "pooling_param"),
 }
-_RENAMED = {
+V0_NAMES = {
     "batchsize": "batch_size",
     "biasterm": "bias_term",
     "cropsize": "crop_size",
@@ -29,18 +30,20 @@ TRANSFORM_FIELDS = ("scale", "mean_file", "crop_size", "mirror")
 
 def upgrade_v0(net: NetParameter, origins: list[Origin]) -> list[Origin]:
     """Rewrite `net.layers`, folding padding layers away. Returns the origins of those that stay."""
-    paddings: dict[str, V1LayerParameter] = {}
+    paddings: dict[str, tuple[V1LayerParameter, Origin]] = {}
     kept = []
     for layer, origin in zip(net.layers, origins, strict=True):
         for i, bottom in enumerate(layer.bottom):
-            if padding := paddings.get(bottom):
+            if bottom in paddings:
+                padding, merged = paddings[bottom]
+                origin = replace(origin, merged=(merged,))
                 if layer.layer.type not in ("conv", "pool"):
                     raise origin.error("only a conv or pool layer can follow a padding layer")
                 layer.layer.pad, layer.bottom[i] = padding.layer.pad, padding.bottom[0]
         if layer.layer.type != "padding":
             kept.append((_upgraded(layer, origin.at("layer")), origin))
         elif (len(layer.bottom), len(layer.top)) == (1, 1):
-            paddings[layer.top[0]] = layer
+            paddings[layer.top[0]] = layer, origin
         else:
             raise origin.error("a padding layer has one bottom and one top")
     net.ClearField("layers")
@@ -55,7 +58,7 @@ def _upgraded(old: V1LayerParameter, origin: Origin) -> V1LayerParameter:
         raise origin.at("type").error(f'there is no layer type "{kind}" in the format of 2013')
     layer.type = V1LayerParameter.LayerType.Value(name)
     for field, value in old.layer.ListFields():
-        key = _RENAMED.get(field.name, field.name.removeprefix("det_"))
+        key = V0_NAMES.get(field.name, field.name.removeprefix("det_"))
         if key in _OF_THE_LAYER:
             _assign(layer, key, value)
         elif key in TRANSFORM_FIELDS:

@@ -211,3 +211,14 @@ def test_refusal(text, flags, cause):
 def test_a_folder_in_use_is_left_alone():
     trained(BLOCK)
     assert "is not empty" in refusal(f"{LEAP} --widen A=4 --out .")
+
+
+def test_comments_carry_over():
+    body = "# narrow\n" + conv("data -> a", 3, name="A") + "# next\n" + conv("a -> z", 3)
+    trained(net(body), f"{SETTINGS}  # often")
+    run(f"{LEAP} --insert A")
+    text = Path("wide/net.prototxt").read_text()
+    assert text.count("#") == 2
+    assert '# narrow\nlayer {\n  name: "A"' in text
+    assert '# next\nlayer {\n  name: "convolution_z"' in text
+    assert "test_interval: 5  # often\n" in Path("wide/solver.prototxt").read_text()

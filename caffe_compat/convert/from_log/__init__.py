@@ -4,14 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...errors import printable
-from ...files import write_atomically
 from ...proto.data_paths import data_paths
 from ...proto.definitions import SolverDefinition
 from ...proto.origin import Origin, Source
-from ...proto.text.as_values import to_plain
 from ...proto.text.files import write_text
-from ...proto.text.syntax import form_of
+from ...proto.text.syntax.comments import Comments
 from ..formats import Kind, target_kind
 from ..job import Job
 from .recover import Experiment, recover
@@ -44,9 +41,7 @@ def _write(experiment: Experiment, path: Path, folder: Path) -> None:
     net = path.with_stem(f"{path.stem}_net")
     write_text(net, experiment.net)
     experiment.solver.net = (folder / net.name).as_posix()
-    remarks = [] if path.suffix.lower() == ".json" else experiment.remarks()
-    comments = "".join(f"# {printable(remark)}\n" for remark in remarks)
-    write_atomically(path, [(comments + form_of(path).dump(to_plain(experiment.solver))).encode()])
+    write_text(path, experiment.solver, Comments(above=list(experiment.remarks())))
 
 
 def _absent(experiment: Experiment) -> Iterator[str]:

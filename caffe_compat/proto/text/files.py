@@ -14,7 +14,9 @@ from ..origin import Origin, Source, suggestion
 from ..schema import NetParameter, SolverParameter, is_repeated, repeats
 from .as_values import to_plain
 from .fill import fill
+from .fitting import fitted
 from .syntax import form_of, prototxt
+from .syntax.comments import Comments
 from .syntax.strings import PATH_FIELDS, forward_slashes, quote
 from .syntax.tree import Block, Fault, Field
 from .unclosed import unclosed_block
@@ -35,8 +37,11 @@ def parse_text(source: Source, message: Message) -> Origin:
     return _parsed(source, message)[1]
 
 
-def write_text(path: StrPath, message: Message) -> None:
-    write_atomically(path, [form_of(path).dump(to_plain(message)).encode()])
+def write_text(path: StrPath, message: Message, comments: Comments | None = None) -> None:
+    """JSON is written without the comments."""
+    plain = to_plain(message)
+    text = form_of(path).dump(*fitted(plain, comments) if comments else [plain])
+    write_atomically(path, [text.encode(errors="surrogateescape")])
 
 
 def use_forward_slashes(message: Message, origin: Origin) -> None:

@@ -1,7 +1,8 @@
 """The three ways to write a message as text. None of these modules knows the schema.
 
-Each form has `parse`, from text to a tree of fields with their lines, and `dump`, from plain
-values to text. Protobuf's own readers keep no lines, and stop at the first fault.
+Each form has `parse`, from text to a tree of fields with their lines, `comments`, which finds
+those of a text, and `dump`, from plain values and comments to text. Protobuf's own readers keep no
+lines, and stop at the first fault.
 """
 
 from importlib import import_module

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from .comments import Comments
 from .strings import BAD_ESCAPE
 from .tree import Document, Fault, Node, Plain, Word, check_depth, document, mapping
 
@@ -28,7 +29,12 @@ def parse(text: str) -> Document:
     return document(_node(*next(tokens), tokens, 0))
 
 
-def dump(plain: Plain) -> str:
+def comments(text: str) -> Comments:
+    return Comments()
+
+
+def dump(plain: Plain, comments: Comments | None = None) -> str:
+    """JSON has no comments."""
     return _written(plain, "") + "\n"
 
 

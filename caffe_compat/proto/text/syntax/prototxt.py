@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from ....errors import excerpt
 from .braces import surplus_brace
+from .comments import Comments, attach, comment_lines
 from .strings import BAD_ESCAPE, CURLY_QUOTES, PATH_FIELDS, quote, unquote
-from .tree import Block, Document, EnumName, Fault, Field, Plain, Word, check_depth
+from .tree import Block, Document, EnumName, Fault, Field, Plain, Word, check_depth, listed
 
 _STRING = re.compile(r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""")
 _SPACE = r"\s\u200b\ufeff"  # with zero-width spaces, and the BOM where two files were joined
@@ -32,24 +33,42 @@ def parse(text: str) -> Document:
     return _Parser(text).document()
 
 
-def dump(plain: Plain) -> str:
-    return "\n".join(_lines(plain, "")) + "\n"
+def comments(text: str) -> Comments:
+    lines = text.split("\n")
+    ends = (
+        (number, _TOKEN.findall(line)[-1]) for number, line in enumerate(lines, 1) if "#" in line
+    )
+    found = {number: token for number, token in ends if token[0] == "#"}
+    return attach(parse(text).root, lines, found, _span)
 
 
-def _lines(plain: Plain, indent: str) -> Iterator[str]:
+def _span(field: Field, value: Word | Block) -> tuple[int, int]:
+    return value.line, value.end if isinstance(value, Block) else value.line
+
+
+def dump(plain: Plain, comments: Comments | None = None) -> str:
+    comments = comments or Comments()
+    return "\n".join([*comment_lines(comments.above), *_lines(plain, comments, "")]) + "\n"
+
+
+def _lines(plain: Plain, comments: Comments, indent: str) -> Iterator[str]:
     for name, values in plain.items():
-        for value in values if isinstance(values, list) else [values]:
+        for index, value in enumerate(listed(values)):
+            own = comments.of(name, index)
+            yield from comment_lines(own.above, indent)
             if isinstance(value, dict):
-                yield f"{indent}{name} {{"
-                yield from _lines(value, indent + "  ")
+                yield own.ending(f"{indent}{name} {{")
+                yield from _lines(value, own, indent + "  ")
                 yield f"{indent}}}"
-            elif isinstance(value, str) and "\n" in value[:-1]:  # adjacent strings are one
-                yield f"{indent}{name}:"
-                yield from (f"{indent}  {quote(line)}" for line in value.splitlines(keepends=True))
-            elif isinstance(value, str):
-                yield f"{indent}{name}: {value if isinstance(value, EnumName) else quote(value)}"
             else:
-                yield f"{indent}{name}: {str(value).lower()}"
+                yield own.ending(f"{indent}{name}: {_word(value)}")
+    yield from comment_lines(comments.last, indent)
+
+
+def _word(value: object) -> str:
+    if isinstance(value, str):
+        return value if isinstance(value, EnumName) else quote(value)
+    return str(value).lower()
 
 
 def windows_paths(text: str) -> dict[str, str]:

@@ -56,6 +56,15 @@ class Document:
 Node = Word | Block | list["Node"]
 
 
+def folded(name: str) -> str:
+    return name.replace("_", "").lower()  # JSON may be in camel case
+
+
+def listed(value: Any) -> list[Any]:
+    """A plain field's values, whether it is repeated or not."""
+    return value if isinstance(value, list) else [value]
+
+
 def check_depth(depth: int, line: int) -> None:
     if depth > MAX_DEPTH:
         cause = f"blocks are nested more than {MAX_DEPTH} deep, which is the limit"

@@ -6,20 +6,21 @@ from typing import Any
 import yaml
 
 from ....errors import excerpt
-from .strings import BAD_ESCAPE, CURLY_QUOTES
+from .comments import Comments
+from .strings import BAD_ESCAPE
 from .tree import (
     Block,
     Document,
-    EnumName,
     Fault,
     Field,
     Node,
-    Plain,
     Word,
     check_depth,
     document,
     mapping,
 )
+from .yaml_comments import find_comments
+from .yaml_writer import dump as dump
 
 MAX_ALIASED = 1_000_000  # values that aliases may add to a file
 
@@ -34,7 +35,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def parse(text: str) -> Document:
-    text = _SPACING.sub(lambda spacing: re.sub(r"[\t\xa0]", " ", spacing[0]), text)
+    text = _spaced(text)
     if odd := yaml.reader.Reader.NON_PRINTABLE.search(text):
         cause = "this line is not UTF-8, or has a control character; save the file as UTF-8"
         raise Fault(text.count("\n", 0, odd.start()) + 1, cause)
@@ -47,9 +48,12 @@ def parse(text: str) -> Document:
     return tree
 
 
-def dump(plain: Plain) -> str:
-    text = yaml.dump(plain, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
-    return re.sub(r"(?m)(?<!:)\n(?=- )", "\n\n", text)  # a blank line between layers
+def comments(text: str) -> Comments:
+    return find_comments(parse(text).root, _spaced(text), _LOADER)
+
+
+def _spaced(text: str) -> str:
+    return _SPACING.sub(lambda spacing: re.sub(r"[\t\xa0]", " ", spacing[0]), text)
 
 
 class _Reader:
@@ -139,23 +143,3 @@ def _fault(error: Any, lines: list[str]) -> Fault:
             return Fault(number, 'expected ": " after the name, with the space')
     cause = f"not valid YAML ({excerpt(error.problem)}); check the indentation and quotes"
     return Fault(first if in_token else here, cause)
-
-
-class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
-    def string(self, text: str) -> Any:
-        # YAML 1.2 reads more as numbers than PyYAML would put in quotes.
-        numeric = re.fullmatch(r"[-+]?[\d.][\deEo.+-]*", text)
-        needs_quotes = numeric or not text.isprintable() or text.startswith(CURLY_QUOTES)
-        return self.represent_scalar(
-            "tag:yaml.org,2002:str", str(text), '"' if needs_quotes else None
-        )
-
-    def items(self, items: list[Any]) -> Any:
-        return self.represent_sequence(
-            "tag:yaml.org,2002:seq", items, not isinstance(items[0], dict)
-        )
-
-
-_Dumper.add_representer(str, _Dumper.string)
-_Dumper.add_representer(EnumName, _Dumper.string)
-_Dumper.add_representer(list, _Dumper.items)
