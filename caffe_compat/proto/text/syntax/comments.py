@@ -131,8 +131,8 @@ def set_apart(above: list[str]) -> tuple[list[str], list[str]]:
 def _as_written(name: str, value: Word | Block) -> str:
     """Of a block, only its opening and any name."""
     if isinstance(value, Block):
-        names = (_as_written("name", x.values[0]) for x in value.fields if x.name == "name")
-        return " ".join([name, "{", *names])
+        names = (each for x in value.fields if x.name == "name" for each in x.values)
+        return " ".join([name, "{", *(_as_written("name", each) for each in names)])
     return f"{name}: {quote(value.text) if value.quoted else value.text}"
 
 
