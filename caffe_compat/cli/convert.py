@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "source",
         metavar="IN",
-        help="a net, solver, log, weights or mean; torchvision:NAME or timm:NAME",
+        help="a net, solver, log, weights, mean or ONNX model; torchvision:NAME or timm:NAME",
     )
     add(
         "target",

@@ -28,6 +28,10 @@ _TARGETS = {extension: kind for extension, kind in _KINDS.items() if kind is not
 _LOG_LINE = re.compile(rb'(?m)^[^#"\n]*?(?:[IWEF]\d{4,8} \d\d:\d\d:|Initializing solver from)')
 
 
+def is_onnx(name: str) -> bool:
+    return name.lower().endswith(".onnx")
+
+
 def target_kind(path: Path) -> Kind:
     if kind := _TARGETS.get(path.suffix.lower()):
         return kind
@@ -41,7 +45,7 @@ def source_kind(name: str, target: Kind) -> Kind:
         return Kind.CLASSIFIER
     extension, binary = Path(name).suffix.lower(), b"\0" in read_bytes(name, 4096)
     kind = _KINDS.get(extension) if extension != ".pt" else None
-    if kind is Kind.EXPORT:
+    if kind is Kind.EXPORT and not is_onnx(name):
         hint = "from_torch converts a PyTorch module"
         raise CaffeError(f"{name}: {extension} files can be written, but not read; {hint}")
     if name.removesuffix(".h5").endswith(".solverstate"):

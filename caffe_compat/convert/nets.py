@@ -4,6 +4,7 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from ..proto.schema import TEST, TRAIN
 from ..proto.weights.files import read_weights
 from .deploy import deploy
 from .fold import fold_batchnorm
-from .formats import CLASSIFIERS, Kind, target_kind
+from .formats import CLASSIFIERS, Kind, is_onnx, target_kind
 from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
@@ -32,6 +33,8 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
     """`definition` is the source's, if that is text."""
     with _quiet():
         source, model, earlier = _read(job, definition)
+        if is_onnx(job.source):  # it was cut and sized before it became a net
+            job = replace(job, input_shapes={}, inputs=(), outputs=())
         kind = target_kind(path)
         if job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
             source = model = deploy(model, job.input_shapes, job.notes)
@@ -52,6 +55,11 @@ def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, flo
         shape = next(iter(job.input_shapes.values()), None)
         converted = converted_classifier(job.source, job.weights, job.notes, shape)
         return converted.model, converted.model, converted.difference
+    if is_onnx(job.source):
+        from .from_onnx import read_onnx
+
+        model, difference = read_onnx(job)
+        return model, model, difference
     if definition:
         job.choose_rules(definition.param.state)
         model = Model(definition, read_weights(job.weights) if job.weights else None)
@@ -114,7 +122,8 @@ def _exported(net: Net, path: Path) -> Run:
 def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
     """As text or as weights. A net whose weights are new needs both."""
     is_text = target_kind(path) is Kind.TEXT
-    if model.weights and (job.fold_batchnorm or job.source.startswith(CLASSIFIERS)):
+    is_foreign = job.source.startswith(CLASSIFIERS) or is_onnx(job.source)
+    if model.weights and (job.fold_batchnorm or is_foreign):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))

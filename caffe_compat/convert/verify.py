@@ -90,7 +90,7 @@ def _values(net: Net, inputs: Arrays, wanted: set[int]) -> dict[int, np.ndarray]
     return {value: tensor.numpy() for value, tensor in values.items()}
 
 
-def trials(net: Net, batches: Sequence[int], every_blob: bool = False) -> list[Trial]:
+def trials(net: Net, batches: Sequence[int | None], every_blob: bool = False) -> list[Trial]:
     """The net's outputs at each batch size, or at its own size if it cannot take one of them."""
     found = []
     for batch in batches:

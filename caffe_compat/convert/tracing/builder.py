@@ -55,6 +55,7 @@ class Builder:
         self.follows = follows  # whether to add the layers that let a net take other input sizes
         self.layers: list[LayerParameter] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
+        self.labels: dict[str, str] = {}  # the source's own names for tops, if it has any
         self._stem, self._first = "", True
         self._names: set[str] = set()
         self._weights: dict[str, Sequence[Tensor]] = {}

@@ -28,7 +28,7 @@ def _batch_norm(
         "BatchNorm", x, batch_norm_param={"moving_average_fraction": fraction, "eps": eps}
     )
     # With the factor at its limit, further training moves the statistics as PyTorch would.
-    factor = torch.tensor([1 / (1 - fraction)])
+    factor = torch.tensor([1 / (1 - fraction) if momentum else 1.0])
     net.hold(running_mean * factor, running_var * factor, factor, owner=running_mean)
     return _affine(net, top, weight, bias)
 

@@ -24,10 +24,13 @@ class _Verdict:
     stretches: bool = False  # the same layers serve at a multiple of the example's size
 
 
-def fitted(following: Trace) -> Trace:
-    """A net that follows the sizes that it can, and refuses all but the example's of the others."""
+def fitted(following: Trace, axes: Sequence[Axis] = ()) -> Trace:
+    """A net that follows the sizes that it can, and refuses all but the example's of the others.
+
+    If `axes` are given, the module is meant for other sizes of these alone.
+    """
     examples = following.inputs
-    axes = [(i, k) for i, x in enumerate(examples) for k in range(x.ndim)]
+    axes = axes or [(i, k) for i, x in enumerate(examples) for k in range(x.ndim)]
     groups = [*((axis,) for axis in axes), *(tuple(x for x in axes if x[1] == k) for _, k in axes)]
     verdicts = {group: _try(following, group) for group in dict.fromkeys(groups)}
     fixed = {axis for group, found in verdicts.items() if not found.is_right for axis in group}

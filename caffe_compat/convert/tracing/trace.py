@@ -29,6 +29,7 @@ class Trace:
         tracer = Tracer(module, follows)
         tops = tracer.run({name: x.clone() for name, x in inputs.items()}, fixed)
         self._builder, self.outputs = tracer.net, tracer.net.finish(tops)
+        self.labels = tracer.net.labels
 
     def again(self, inputs: Sequence[Tensor], follows: bool = True) -> "Trace":
         return Trace(self._module, dict(zip(self._names, inputs, strict=True)), follows)

@@ -140,7 +140,7 @@ class Tracer(TorchFunctionMode):
     def _where(self) -> str:
         module = self._running[-1]
         path = self._paths[module]
-        return f'"{path}" ({type(module).__name__})' if path else "its forward"
+        return f'"{path}" ({module._get_name()})' if path else "its forward"
 
 
 def _call(convert: Callable[..., Any], net: Builder, given: Sequence[Any], named: Any) -> Any:

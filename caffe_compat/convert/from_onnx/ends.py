@@ -1,0 +1,150 @@
+"""Where a model starts and ends, and the shapes that it is fed."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from ...errors import CaffeError, printable
+from ...proto.binary import Shape, describe
+from ...proto.origin import suggestion
+from ..job import Job
+from .file import within
+
+_FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    free: Sequence[int]  # the axes whose size neither the model nor the user has fixed
+    element: int  # its type, as TensorProto numbers them
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+
+def reads(node: NodeProto) -> list[str]:
+    """Its inputs, and those of any graphs inside it."""
+    inner = (graph for x in node.attribute if x.HasField("g") for graph in within(x.g, GraphProto))
+    names = [name for x in inner for name in _names_read(x)]
+    return list(filter(None, [*node.input, *names]))
+
+
+def _names_read(graph: GraphProto) -> Iterator[str]:
+    yield from (name for node in graph.node for name in node.input)
+    yield from (output.name for output in graph.output)
+
+
+def cut(model: ModelProto, job: Job) -> dict[str, Input]:
+    """Leave only what the job's outputs need after its inputs, and return the inputs left."""
+    graph = model.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    fed = [x for x in graph.input if x.name not in stored]  # old files list their weights too
+    known = {*(x.name for x in fed), *(name for node in graph.node for name in node.output)} - {""}
+    for name in *job.inputs, *job.outputs:
+        if name not in known:
+            cause = f'it has no tensor "{printable(name)}"{suggestion(name, known)}'
+            raise CaffeError(f"{job.source}: {cause}")
+    if job.inputs:
+        fed = [*_inner(model, fed, job), *(x for x in fed if x.name not in job.inputs)]
+    outputs = list(dict.fromkeys(job.outputs or [x.name for x in graph.output]))
+    needed = _keep_needed(graph, outputs, set(job.inputs))
+    if unused := [name for name in job.inputs if name not in needed]:
+        raise CaffeError(f'{job.source}: no output depends on "{printable(unused[0])}"')
+    if not (fed := [x for x in fed if x.name in needed]):
+        raise CaffeError(f"{job.source}: no output depends on an input")
+    given = _given(fed, job)
+    inputs = {x.name: _input(x, given.get(x.name), graph, job) for x in fed}
+    for field in "input", "output", "value_info":
+        graph.ClearField(field)
+    graph.input.extend(helper.make_tensor_value_info(k, x.element, None) for k, x in inputs.items())
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    model.ir_version = max(model.ir_version, 4)  # from which on weights need not be inputs
+    return inputs
+
+
+def _inner(model: ModelProto, fed: Sequence[ValueInfoProto], job: Job) -> list[ValueInfoProto]:
+    """The tensors that are to become inputs, with the shapes that ONNX infers for them."""
+    for info in fed:
+        shape = job.input_shapes.get(info.name) or _declared(info)
+        if shape and info.name not in job.inputs:
+            for dim, size in zip(_dims(info)[::-1], shape[::-1], strict=False):
+                dim.dim_value = size
+    model.graph.ClearField("value_info")
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    found = {x.name: x for x in (*inferred.value_info, *inferred.output, *fed)}
+    unknown = [helper.make_tensor_value_info(x, TensorProto.FLOAT, None) for x in job.inputs]
+    return [found.get(info.name, info) for info in unknown]
+
+
+def _keep_needed(graph: GraphProto, outputs: Iterable[str], inputs: set[str]) -> set[str]:
+    needed = set(outputs)
+    for i, node in reversed(list(enumerate(graph.node))):
+        if needed.isdisjoint(set(node.output) - inputs):
+            del graph.node[i]
+        else:
+            needed.update(reads(node))
+            node.output[:] = [f"{name}/cut" if name in inputs else name for name in node.output]
+    for i, tensor in reversed(list(enumerate(graph.initializer))):
+        if tensor.name not in needed:
+            del graph.initializer[i]
+    return needed
+
+
+def _given(fed: Sequence[ValueInfoProto], job: Job) -> Mapping[str, Shape]:
+    names = [info.name for info in fed]
+    for name in job.input_shapes:
+        if name and name not in names and not job.inputs:
+            cause = f'"{printable(name)}" is none of its inputs: {printable(", ".join(names))}'
+            raise CaffeError(f"{job.source}: {cause}")
+    return {name or names[0]: shape for name, shape in job.input_shapes.items()}
+
+
+def _dims(info: ValueInfoProto) -> list[onnx.TensorShapeProto.Dimension]:
+    return list(info.type.tensor_type.shape.dim)
+
+
+def _declared(info: ValueInfoProto) -> Shape:
+    """The shape of the Input that our export was made from."""
+    match = re.fullmatch(r"Declared as ([1-9]\d{0,9}( x [1-9]\d{0,9})*)", str(info.doc_string))
+    return tuple(map(int, match[1].split(" x "))) if match else ()
+
+
+def _input(info: ValueInfoProto, given: Shape | None, graph: GraphProto, job: Job) -> Input:
+    name, tensor = printable(info.name), info.type.tensor_type
+    sizes = [max(dim.dim_value, 0) for dim in _dims(info)]
+    free = [axis for axis, size in enumerate(sizes) if not size]
+    if len(declared := _declared(info)) == len(sizes):
+        sizes = [size or other for size, other in zip(sizes, declared, strict=True)]
+    if sizes and not sizes[0]:
+        sizes[0] = 1
+    if given and tensor.HasField("shape") and len(sizes) - len(given) not in (0, 1):
+        raise CaffeError(f'{job.source}: "{name}" has {len(sizes)} axes, unlike {describe(given)}')
+    shape = (*sizes[: -len(given)], *given) if given else tuple(sizes)
+    if not (given or tensor.HasField("shape")) or not all(shape):
+        example = ",".join(str(size or 224) for size in sizes or (1, 3, 0, 0))
+        hint = f"give it, as in --input-shape {name}={example}"
+        raise CaffeError(f'{job.source}: the model leaves the shape of "{name}" open; {hint}')
+    return Input(shape, [axis for axis in free if not (given and axis)], _element(info, graph, job))
+
+
+def _element(info: ValueInfoProto, graph: GraphProto, job: Job) -> int:
+    """Pixels that come as bytes, only to be cast, may as well come as floats."""
+    if info.type.tensor_type.elem_type in _FLOATS:
+        return info.type.tensor_type.elem_type
+    readers = [node for node in graph.node if info.name in node.input]
+    others = {
+        x.op_type
+        for x in readers
+        if not any(a.name == "to" and a.i in _FLOATS for a in x.attribute)
+    }
+    if others or not info.type.HasField("tensor_type"):
+        what = f'"{info.name}", the input of {", ".join(sorted(others)) or "the model"},'
+        cause = f"{printable(what)} is no tensor of floats, as each of Caffe's blobs is"
+        raise CaffeError(f"{job.source}: {cause}")
+    return TensorProto.FLOAT

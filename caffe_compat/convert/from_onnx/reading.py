@@ -1,0 +1,95 @@
+"""From the file to a verified net."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from onnx import ModelProto, helper
+
+from ...errors import CaffeError, printable
+from ...graph.memory import FLOAT_BYTES
+from ...proto.binary import describe
+from ..from_torch import CaffeModel
+from ..job import Job
+from ..model import Model
+from ..torch_models import as_model
+from ..tracing.builder import Unsupported
+from ..tracing.sizes import fitted
+from ..tracing.trace import Trace
+from ..verify import trials, verify
+from .ends import Input, cut
+from .file import damaged, load
+from .interpreter import Interpreter
+from .names import name_blobs
+from .runtime import Failed, run_model
+from .values import Budget, Invalid
+
+
+@torch.inference_mode(False)  # whose tensors do not count the writes to them
+@torch.no_grad()
+def read_onnx(job: Job) -> tuple[Model, float]:
+    """The model, cut and sized as the job says, and its difference from ONNX Runtime's outputs."""
+    if job.weights:
+        raise job.refuse("an ONNX model holds its weights, so it takes no -weights")
+    path = Path(job.source)
+    original = load(path)
+    try:
+        inputs = cut(original, job)
+        Budget.for_tensors().spend(FLOAT_BYTES * sum(x.count for x in inputs.values()))
+        module = Interpreter(original, job.source)
+    except Invalid as cause:
+        raise CaffeError(f"{path}: {cause}") from None
+    except (ValueError, TypeError, KeyError, onnx.shape_inference.InferenceError) as error:
+        raise damaged(path, error) from None
+    trace, outputs = _trace(module, inputs, job), [x.name for x in original.graph.output]
+    net = trace.param
+    net.name = original.graph.name
+    name_blobs(net, trace.labels, dict(zip(trace.outputs, outputs, strict=True)))
+    model = as_model(CaffeModel(net, outputs, 0), job.source)
+    job.notes.extend(_size_notes(inputs))
+    return model, _difference(model, original, inputs, job)
+
+
+def _trace(module: Interpreter, inputs: Mapping[str, Input], job: Job) -> Trace:
+    examples = {name: torch.zeros(x.shape) for name, x in inputs.items()}
+    free = [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]
+    try:
+        trace = Trace(module, examples, follows=bool(free))
+    except Unsupported as cause:
+        raise CaffeError(*_refusals(module, job), f"{job.source}: {cause}") from None
+    if module.refusals:
+        raise CaffeError(*_refusals(module, job))
+    return fitted(trace, free) if free else trace
+
+
+def _refusals(module: Interpreter, job: Job) -> Iterator[str]:
+    names = defaultdict(list)
+    for name, (node, cause) in module.refusals.items():
+        names[f"{node.op_type} {cause}".strip()].append(name)
+    for what, (first, *rest) in names.items():
+        where = f'"{first}"' + f" and {len(rest)} more" * bool(rest)
+        yield printable(f"{job.source}: {where}: Caffe has no counterpart of {what}")
+
+
+def _size_notes(inputs: Mapping[str, Input]) -> Iterator[str]:
+    for name, each in inputs.items():
+        if len(each.shape) > 2 and not any(each.free):
+            size = describe(each.shape[1:])
+            yield f'The net is made for items of {size} in "{printable(name)}", and no other size'
+
+
+def _difference(model: Model, original: ModelProto, inputs: Mapping[str, Input], job: Job) -> float:
+    net = model.net()
+    (trial,) = trials(net, [None])
+    types = {name: helper.tensor_dtype_to_np_dtype(x.element) for name, x in inputs.items()}
+    try:
+        judged = run_model(original, {k: x.astype(types[k]) for k, x in trial.inputs.items()})
+    except Failed as cause:
+        raise CaffeError(f"{job.source}: ONNX Runtime cannot run it: {cause}") from None
+    ours = {name: blob.values for name, blob in trial.expected.items()}
+    expected = {k: replace(trial.expected[k], values=np.asarray(x)) for k, x in judged.items()}
+    return verify([replace(trial, expected=expected)], lambda _: ours, job.output.target)
