@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..errors import printable
+from ..graph.graph import Graph
 from ..graph.meanings import Interpreter
 from ..graph.outline import InputShapes
 from ..graph.prune import is_score, predicting
@@ -17,15 +18,18 @@ from .model import Model, is_data_layer
 from .recover import forget_global_stats
 
 
-def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool = False) -> Model:
-    """`may_guess` accepts any size of absent data that suits the net and its weights."""
-    layers = model.layers()
-    if all(layer.param.bottom for layer in layers):
-        layers[:0] = _stand_in_sources(model, layers)
-    copies = [LayerDefinition(copy.deepcopy(layer.param), layer.origin) for layer in layers]
-    # What a fork's layer infers from the others is written into it while they are all there.
-    copies = list(map(Interpreter(model.definition, copies).settle, copies))
-    graph = predicting(connect(copies, "", model.definition.origin, force_backward=False), notes)
+def deploy(
+    model: Model,
+    given: InputShapes,
+    notes: list[str],
+    may_guess: bool = False,
+    part: Graph | None = None,
+) -> Model:
+    """`may_guess` accepts any size of absent data that suits the net and its weights.
+
+    `part` has the layers to keep, if not all those that make the predictions.
+    """
+    layers, graph = _test_layers(model), part or predicting(wired(model), notes)
     kept = [node.definition for node in graph.nodes]
     _check_namesakes(model, layers, kept)
     if any(is_data_layer(layer.param) or is_score(layer.param) for layer in layers):
@@ -42,6 +46,21 @@ def deploy(model: Model, given: InputShapes, notes: list[str], may_guess: bool =
         notes += _preprocessing(layer.param)
         _make_input(layer.param, {top: shapes[top] for top in layer.param.top if top in inputs})
     return model.with_layers(kept)
+
+
+def wired(model: Model) -> Graph:
+    """Copies of its TEST net's layers, connected without Splits."""
+    copies = [LayerDefinition(copy.deepcopy(x.param), x.origin) for x in _test_layers(model)]
+    # What a fork's layer infers from the others is written into it while they are all there.
+    copies = list(map(Interpreter(model.definition, copies).settle, copies))
+    return connect(copies, "", model.definition.origin, force_backward=False)
+
+
+def _test_layers(model: Model) -> list[LayerDefinition]:
+    layers = model.layers()
+    if all(layer.param.bottom for layer in layers):
+        layers[:0] = _stand_in_sources(model, layers)
+    return layers
 
 
 def _stand_in_sources(model: Model, layers: Sequence[LayerDefinition]) -> list[LayerDefinition]:

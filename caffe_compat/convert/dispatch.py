@@ -76,7 +76,7 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
 
         return save_weights(path, read_weights(job.source), job.notes)
     as_written = target is Kind.TEXT and job.is_plain
-    definition = read_definition(job.source, as_written) if source is Kind.TEXT else None
+    definition = read_definition(job.source, as_written, job.cuts) if source is Kind.TEXT else None
     if isinstance(definition, SolverDefinition):
         _spare_nets(job, definition)
     if definition and as_written:

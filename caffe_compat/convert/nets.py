@@ -18,6 +18,7 @@ from ..proto.comments import write_definition
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
 from ..proto.weights.files import read_weights
+from .cut import cut_model
 from .deploy import deploy
 from .fold import fold_batchnorm
 from .formats import CLASSIFIERS, Kind, is_onnx, target_kind
@@ -36,7 +37,9 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
         if is_onnx(job.source):  # it was cut and sized before it became a net
             job = replace(job, input_shapes={}, inputs=(), outputs=())
         kind = target_kind(path)
-        if job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
+        if job.cuts:
+            source = model = cut_model(model, job)
+        elif job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
             source = model = deploy(model, job.input_shapes, job.notes)
         drop_unknown_fields(model, job.notes)
         if job.fold_batchnorm:
@@ -122,8 +125,11 @@ def _exported(net: Net, path: Path) -> Run:
 def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
     """As text or as weights. A net whose weights are new needs both."""
     is_text = target_kind(path) is Kind.TEXT
+    if job.cuts and model.weights:  # only those of the layers that stay
+        own = net_weights(model.net(), values)
+        model = Model(model.definition, own if own.holders() else None)
     is_foreign = job.source.startswith(CLASSIFIERS) or is_onnx(job.source)
-    if model.weights and (job.fold_batchnorm or is_foreign):
+    if model.weights and (job.fold_batchnorm or is_foreign or job.cuts):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))
@@ -137,7 +143,7 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
 
 def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | None:
     write_definition(path, model.definition, job.notes)
-    only_rewritten = not (job.deploy or job.fold_batchnorm or job.input_shapes)
+    only_rewritten = not (job.deploy or job.fold_batchnorm or job.input_shapes or job.cuts)
     if only_rewritten and any(layer.param.type == "Python" for layer in source.definition.layers):
         job.notes.append("The net was not run, since that would run the code of its Python layers")
         return None

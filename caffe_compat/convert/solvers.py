@@ -11,13 +11,13 @@ from .torch_source import write_training_script
 
 
 def convert_solver(job: Job, solver: SolverDefinition, path: Path) -> float | None:
-    means_net = job.deploy or job.fold_batchnorm
+    means_net = job.deploy or job.fold_batchnorm or job.cuts
     if not means_net and path.suffix.lower() == ".py":
         job.choose_rules(solver.param.train_state)
         weights = [job.weights] if job.weights else []
         return write_training_script(solver, weights, path, job.input_shapes)
     if not means_net and target_kind(path) is Kind.TEXT:
         raise job.refuse("a solver becomes text with no options; for its net, give --deploy")
-    definitions = net_definitions(solver)[:2]  # the train net, then any first test net
+    definitions = net_definitions(solver, job.cuts)[:2]  # the train net, then any first test net
     definitions[-1].param.state.CopyFrom(net_states(solver, definitions)[-1])
     return convert_net(job, definitions[-1], path)

@@ -3,6 +3,7 @@
 It needs only wiring, so it can drop losses and data layers that could not be set up.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -32,9 +33,10 @@ def is_score(param: LayerParameter) -> bool:
     return any(param.loss_weight) or any(w in name for w in ("Loss", "Accuracy", "Evaluate"))
 
 
-def predicting(graph: Graph, notes: list[str]) -> Graph:
+def predicting(graph: Graph, notes: list[str], also: Iterable[Node] = ()) -> Graph:
     """With activations for its losses. Its `inputs` are the tops of sources that are still needed.
 
+    It `also` keeps these nodes, with all that they need.
     The Graph must have no automatic Splits. The result's layers are copies, wired afresh.
     """
     _require_producers(graph)
@@ -50,15 +52,15 @@ def predicting(graph: Graph, notes: list[str]) -> Graph:
         more = ancestors(graph, [output])
         if not heads or all(v in needed for v in more if not graph.producers[v].bottoms):
             needed |= more
+    needed |= ancestors(graph, (value for node in also for value in node.tops))
     taken, kept = {*graph.names, *(node.definition.param.name for node in graph.nodes)}, []
     for node in graph.nodes:
-        param = _if_needed(graph, node, needed)
+        if (param := _if_needed(graph, node, needed)) is not None:
+            kept.append(LayerDefinition(param, node.definition.origin))
         if node in heads and scores.lacks_activation(node):
             bottom = graph.names[scores.predictions[node]]
-            param = _activation(
-                node, bottom, "prob" if len(heads) == 1 else f"{bottom}_prob", taken
-            )
-        if param is not None:
+            name = "prob" if len(heads) == 1 else f"{bottom}_prob"
+            param = _activation(node, bottom, name, taken)
             kept.append(LayerDefinition(param, node.definition.origin))
     fed = {graph.names[v] for v in needed if not graph.producers[v].bottoms}
     pruned = connect(kept, graph.name, graph.origin, graph.force_backward)

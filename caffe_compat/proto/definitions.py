@@ -82,16 +82,19 @@ def comma_separated(text: str) -> list[str]:
     return [word.strip() for word in text.split(",") if word.strip()]
 
 
-def read_net(path: StrPath) -> NetDefinition:
+def read_net(path: StrPath, defers: bool = False) -> NetDefinition:
+    """If it `defers`, the caller must raise `origin.deferred` for each layer that it uses."""
     param = NetParameter()
-    origin = read_text(path, param)
+    origin = read_text(path, param, defers)
     use_forward_slashes(param, origin)
     return NetDefinition(param, origin)
 
 
-def read_definition(path: StrPath, as_written: bool = False) -> NetDefinition | SolverDefinition:
+def read_definition(
+    path: StrPath, as_written: bool = False, defers: bool = False
+) -> NetDefinition | SolverDefinition:
     """A net or a solver, whichever the file is. `as_written` keeps the backslashes of paths."""
-    param, origin = read_net_or_solver(path)
+    param, origin = read_net_or_solver(path, defers)
     if not as_written:
         use_forward_slashes(param, origin)
     if isinstance(param, NetParameter):

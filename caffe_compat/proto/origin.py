@@ -24,6 +24,8 @@ class Source:
     text: str = ""
     # Top-level fields that a flag replaced, each with that flag.
     overrides: dict[str, str] = field(default_factory=dict)
+    # By layer, faults in its type and options that reading left to whoever uses the layer.
+    deferred: dict[FieldPath, list[Diagnostic]] = field(default_factory=dict)
 
     def line(self, path: FieldPath) -> int | None:
         return self._lines.get(tuple((folded(name), index) for name, index in path))
@@ -71,6 +73,10 @@ class Origin:
             if line := self.source.line(self.path[:depth]):
                 return self.source.place(line)
         return Place(self.source.name)
+
+    @property
+    def deferred(self) -> list[Diagnostic]:
+        return self.source.deferred.get(self.path, [])
 
     def __str__(self) -> str:
         return str(self.place)

@@ -22,15 +22,17 @@ def check_settings(solver: SolverDefinition) -> None:
             raise solver.error(f"{field} must be at least 1", field)
 
 
-def net_definitions(solver: SolverDefinition) -> list[NetDefinition]:
+def net_definitions(solver: SolverDefinition, defers: bool = False) -> list[NetDefinition]:
     """The train net's and then each test net's. One that serves several is the same object."""
     param = solver.param
     given = list(filter(param.HasField, TRAIN_FIELDS))
     if len(given) != 1:
         cause = f"give exactly one of {', '.join(TRAIN_FIELDS)}"
         raise solver.error(cause, given[-1] if given else "net")
-    (train,) = _definitions(solver, given[0])
-    tests = [*_definitions(solver, "test_net_param"), *_definitions(solver, "test_net")]
+    (train,) = _definitions(solver, given[0], defers)
+    tests = [
+        x for name in ("test_net_param", "test_net") for x in _definitions(solver, name, defers)
+    ]
     if given[0] in ("net", "net_param"):
         tests += [train] * (len(param.test_iter) - len(tests))
     if param.test_iter and not tests:
@@ -76,13 +78,13 @@ def build_nets(
     return nets
 
 
-def _definitions(solver: SolverDefinition, field: str) -> list[NetDefinition]:
+def _definitions(solver: SolverDefinition, field: str, defers: bool) -> list[NetDefinition]:
     value = getattr(solver.param, field)
     definitions = []
     for i, item in enumerate(value if is_repeated(solver.param, field) else [value]):
         origin = solver.origin.at(field, i)
         if isinstance(item, str):
-            definitions.append(read_net(origin.find(item)))
+            definitions.append(read_net(origin.find(item), defers))
         else:
             definitions.append(NetDefinition(copy.deepcopy(item), origin))
     return definitions

@@ -30,7 +30,7 @@ def convert_log(job: Job, path: Path) -> float | None:
     first = experiments[0]
     if len(experiments) > 1:
         job.notes.append(f"This is the first of the log's {len(experiments)} different runs")
-    if path.suffix.lower() == ".py" and not job.deploy:
+    if path.suffix.lower() == ".py" and not (job.deploy or job.cuts):
         job.notes.extend(first.remarks())
     first.solver.net_param.CopyFrom(first.net)
     return convert_solver(job, SolverDefinition(first.solver, Origin(Source(job.source))), path)

@@ -11,26 +11,33 @@ from ...errors import CaffeError, Diagnostic
 from ...files import StrPath, decode, read_bytes, write_atomically
 from ..extensions import field_named
 from ..origin import Origin, Source, suggestion
-from ..schema import NetParameter, SolverParameter, is_repeated, repeats
+from ..schema import (
+    LayerParameter,
+    NetParameter,
+    SolverParameter,
+    V1LayerParameter,
+    is_repeated,
+    repeats,
+)
 from .as_values import to_plain
 from .fill import fill
 from .fitting import fitted
 from .syntax import form_of, prototxt
 from .syntax.comments import Comments
 from .syntax.strings import PATH_FIELDS, forward_slashes, quote
-from .syntax.tree import Block, Fault, Field
+from .syntax.tree import Block, Document, Fault, Field
 from .unclosed import unclosed_block
 
 MAX_BYTES = 32 << 20  # some 100,000 layers
 MAX_FAULTS = 50
 
 
-def read_text(path: StrPath, message: Message) -> Origin:
-    return parse_text(_source(path), message)
+def read_text(path: StrPath, message: Message, defers: bool = False) -> Origin:
+    return _parsed(_source(path), message, defers)[1]
 
 
-def read_net_or_solver(path: StrPath) -> tuple[Message, Origin]:
-    return _parsed(_source(path), None)
+def read_net_or_solver(path: StrPath, defers: bool = False) -> tuple[Message, Origin]:
+    return _parsed(_source(path), None, defers)
 
 
 def parse_text(source: Source, message: Message) -> Origin:
@@ -114,12 +121,16 @@ def _source(path: StrPath) -> Source:
     return Source(str(path), text)
 
 
-def _parsed(source: Source, expected: Message | None) -> tuple[Message, Origin]:
+def _parsed(
+    source: Source, expected: Message | None, defers: bool = False
+) -> tuple[Message, Origin]:
     try:
         document = form_of(source.name).parse(source.text)
         message = _message_for(document.root, expected)
         if document.unclosed:
             raise unclosed_block(document.root, message.DESCRIPTOR, source.text)
+        if defers and isinstance(message, NetParameter):
+            _defer_faults(document, source)
         faults = list(
             islice(_names_once(fill(message, document.root, document.strict)), MAX_FAULTS + 1)
         )
@@ -133,6 +144,21 @@ def _parsed(source: Source, expected: Message | None) -> tuple[Message, Origin]:
     )
     more = [f"{source.name}: more faults follow these"] if len(faults) > MAX_FAULTS else []
     raise CaffeError(*found, *more)
+
+
+def _defer_faults(document: Document, source: Source) -> None:
+    """Take each layer's type and blocks of options out of the document, if they have faults."""
+    kinds = {"layer": LayerParameter, "layers": V1LayerParameter}
+    layers = ((x.name, v) for x in document.root.fields if x.name in kinds for v in x.values)
+    for index, (name, layer) in enumerate(layers):
+        if not isinstance(layer, Block):
+            continue
+        for written in [x for x in layer.fields if x.name == "type" or x.name.endswith("_param")]:
+            found = fill(kinds[name](), Block(layer.line, [written]), document.strict)
+            for fault in islice(found, MAX_FAULTS):
+                said = Diagnostic(fault.cause, place=source.place(fault.line))
+                source.deferred.setdefault(((name, index),), []).append(said)
+                layer.fields = [x for x in layer.fields if x is not written]
 
 
 def _names_once(faults: Iterable[Fault]) -> Iterator[Fault]:
