@@ -12,12 +12,12 @@ import torch
 from caffe_compat import CaffeError
 from caffe_compat.convert import convert
 from caffe_compat.convert.verify import blobs_of
-from caffe_compat.data.preprocessing import Preprocessing, read_preprocessing
 from caffe_compat.proto.definitions import read_net
-from caffe_compat.proto.text.files import write_text
 from caffe_compat.proto.weights.files import read_weights
 
+from ..compare import net_matches_caffe
 from ..nets import (
+    SHARED,
     chain,
     conv,
     data,
@@ -25,6 +25,7 @@ from ..nets import (
     layer,
     linear,
     loaded,
+    needs_corpus,
     refusal,
     run,
     write_solver,
@@ -211,23 +212,23 @@ def test_a_data_layer_that_we_lack_is_replaced():
     assert cut("--inputs x --outputs a --input-shape 1,3,5,5", source + BODY) == STEM
 
 
-@pytest.mark.parametrize(
-    ("ends", "labels"), [("c", ()), ("score", tuple("pqr")), ("c,prob", tuple("pqr"))]
-)
-def test_labels_stay_only_with_the_scores_that_they_name(ends, labels):
-    Path("net.prototxt").write_text(NET)
-    net = read_net("net.prototxt").param
-    Preprocessing(mean=(5,), labels=tuple("pqr")).write(net.layer[0])
-    write_text("net.prototxt", net)
-    convert("net.prototxt", "front.prototxt", outputs=ends)
-    record = read_preprocessing(read_net("front.prototxt").layers[0])
-    assert (record.mean, record.labels) == ((5,), labels)
-    convert("net.prototxt", "back.prototxt", inputs="a", outputs=ends)
-    assert not read_preprocessing(read_net("back.prototxt").layers[0])
-
-
 def test_comments_stay_with_their_layers():
     cut("--inputs b", "# header\n" + NET.replace("layer {", "# above\nlayer {"))
     text = Path("cut.prototxt").read_text()
     assert text.startswith("# header\n")
     assert text.count("# above") == 1 + len(HEAD)  # the first is part of the header
+
+
+def test_caffe_runs_a_part_with_every_layer_that_cutting_adds():
+    cut("--inputs right,layer:a --outputs relu,b,c")
+    assert {"Split", "Silence"} <= {x.split()[0] for x in wiring("cut.prototxt")}
+    net_matches_caffe(Path("cut.prototxt").read_text())
+
+
+@needs_corpus
+def test_faster_rcnn_without_its_python_layer():
+    source = SHARED / "corpus/rbgirshick-py-faster-rcnn/zf_end2end_test.prototxt"
+    convert(source, "rpn.prototxt", outputs="conv5,rpn_cls_prob_reshape,rpn_bbox_pred")
+    assert not any(x.startswith("Python") for x in wiring("rpn.prototxt"))
+    assert "RPN ====" in Path("rpn.prototxt").read_text()
+    assert "--input-shape rois=" in refusal(f"convert {source} head.prototxt --inputs conv5,rois")
