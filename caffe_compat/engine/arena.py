@@ -29,7 +29,7 @@ class Arena:
             self._starts[id(learnable.blob)] = len(multipliers) * BLOCK
             rows = math.ceil(learnable.blob.numel() / BLOCK)
             multipliers += [(learnable.lr_mult, learnable.decay_mult)] * rows
-        self.multipliers = torch.tensor(multipliers, device=device).view(-1, 2)
+        self.multipliers = torch.tensor(multipliers, dtype=torch.float32, device=device).view(-1, 2)
         self.weights = torch.zeros(len(multipliers), BLOCK, device=device)
         self.gradients = torch.zeros_like(self.weights)
         self.history = [torch.zeros_like(self.weights) for _ in range(history_slots)]

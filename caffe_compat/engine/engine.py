@@ -53,7 +53,7 @@ class Engine:
         if self.on_gpu:
             torch.cuda.set_device(device)
             self._room = int(_GPU_RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0])
-        self.kernels = tuned and self.on_gpu and _triton_works(device)
+        self.kernels = tuned and self.on_gpu and _triton_works(device, self.dtype)
         self.side = SideStream(enabled=tuned and self.on_gpu)
         # What comparing each kind of fast node with its layers found: a fault, or None.
         self.verdicts: dict[object, str | None] = {}
@@ -114,8 +114,8 @@ class Engine:
             torch.cuda.synchronize(self.device)
 
 
-def _triton_works(device: torch.device) -> bool:
-    """Found out by building a kernel, since much can be missing."""
+def _triton_works(device: torch.device, dtype: torch.dtype) -> bool:
+    """Found out by building a kernel that the checks need anyway, since much can be missing."""
     if torch.cuda.get_device_capability(device) < (8, 0):
         log.warning("Running without fused kernels, which need compute capability 8.0.")
         return False
@@ -124,7 +124,7 @@ def _triton_works(device: torch.device) -> bool:
 
         blob = torch.zeros(16, device=device)
         blob.grad = blob.clone()
-        add_gradient(blob, blob)
+        add_gradient(blob, blob.to(dtype))
     except Exception as error:  # compilers raise all kinds
         needs = "the triton package, a C compiler and Python's headers (python3-dev)"
         log.warning(f"Running without fused kernels, which need {needs}: {summary(error)}")

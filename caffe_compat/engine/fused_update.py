@@ -57,6 +57,7 @@ def _compare(build: Builder, update: Update, runner: Runner, early: bool, seed: 
     layer = min(layers, key=lambda each: sum(blob.numel() for blob in each.storage))
     rate, factor = torch.tensor([0.3, 0.7], device=engine.device).split(1)
     finite = rate > 0 if engine.precision == "fp16" else None
+    fresh_type = engine.dtype if engine.kernels else torch.float32  # of a product's gradient
     for fast in True, False:
         draws = Draws(seed, engine.device)
         ((twin,), _) = stand_in_layers([layer], draws)
@@ -67,13 +68,14 @@ def _compare(build: Builder, update: Update, runner: Runner, early: bool, seed: 
         arena, first = Arena(net, engine, update.history_slots), twin.storage[0]
         for flat in arena.gradients, *arena.history:
             for blob in twin.storage:
-                values = draws.like(blob)
+                values = draws.like(blob).to(fresh_type)
                 arena.view(flat, blob).copy_(values if flat is arena.gradients else values.abs())
         if fast:
             fused = build(update, arena, rate[0].clone(), net.learnables)
             if early:
                 gradient = arena.gradients[arena.rows(first)]
-                fused.update_blob(first, gradient.flatten()[: first.numel()].clone())
+                fresh = gradient.flatten()[: first.numel()]
+                fused.update_blob(first, fresh.to(fresh_type, copy=True))
                 if not update.keep_steps:
                     gradient.zero_()
             fused(None if early else factor.clone()[0], finite)

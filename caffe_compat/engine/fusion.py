@@ -43,6 +43,10 @@ class _Fuser:
     ) -> None:
         self.graph, self.engine, self.arena, self.in_view = graph, engine, arena, in_view
         self.share = 1 / max(sum(map(_depends_on_layout, graph.sequence)), 1)
+        if engine.kernels:
+            from .kernels.ahead import Ahead
+
+            self.ahead = Ahead(engine)
 
     def admits(self, last: Node | None, node: Node) -> bool:
         blobs = zip(node.layer.blobs, node.layer.storage, strict=True)
@@ -68,7 +72,8 @@ class _Fuser:
         layer, tops = run.start.layer, run.start.tops
         is_loss = type(layer) is SoftmaxWithLoss and suits_softmax_loss(layer)
         if run.nodes or is_loss or layer.kind is ImageSource:
-            return self._proven(run, kernel_run)
+            self.ahead.runs.append(run)
+            return self._proven(run, kernel_run, before_check=self.ahead.compile)
         used = any(self.graph.readers[top] or top in self.graph.loss_weights for top in tops)
         if type(layer) is Accuracy and not used:
             aside = self.engine.side.run
@@ -80,9 +85,9 @@ class _Fuser:
             return None
         return self._proven(run, _itself)
 
-    def _proven(self, run: Run, build: Builder) -> Proven:
+    def _proven(self, run: Run, build: Builder, **options: Callable[[], None]) -> Proven:
         shape = next((self.graph.shapes[value] for value in run.start.bottoms), ())
-        return Proven(run.layers, build, self.engine, self.arena, shape, self.share)
+        return Proven(run.layers, build, self.engine, self.arena, shape, self.share, **options)
 
 
 def _itself(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:

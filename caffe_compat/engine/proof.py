@@ -42,7 +42,8 @@ def run_plain(layers: Sequence[Layer], *bottoms: Tensor) -> tuple[Tensor, ...]:
 class Proven:
     """A run of layers, done by the operation that `build` makes of them unless that is wrong.
 
-    `share` is the part of the time for a net's comparisons that this one may take.
+    `share` is the part of the time for a net's comparisons that this one may take. `before_check`
+    is called before each of its comparisons.
     """
 
     def __init__(
@@ -53,9 +54,11 @@ class Proven:
         arena: Arena | None,
         bottom: tuple[int, ...],
         share: float,
+        before_check: Callable[[], None] = lambda: None,
     ) -> None:
         self.layers, self._build, self._engine, self._share = layers, build, engine, share
         self.fault: str | None = None
+        self._before_check = before_check
         self.fast, self._plain = build(layers, engine, arena), partial(run_plain, layers)
         self._bottom = bottom  # the shape of the first, as it was set up
         self._tried: set[object] = set()
@@ -94,6 +97,7 @@ class Proven:
         given = tuple((x.shape, x.dtype, x.stride(), x.requires_grad) for x in bottoms)
         key = self._build, torch.is_grad_enabled(), given, *map(_likeness, self.layers)
         if key not in (verdicts := self._engine.verdicts):
+            self._before_check()
             verdicts[key] = persisting(partial(self._compare, bottoms))
         return verdicts[key]
 

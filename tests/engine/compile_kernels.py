@@ -1,8 +1,10 @@
-"""Compile for sm_90, without a GPU, the kernels that training launches; print their names."""
+"""Compile for sm_90, without a GPU, the kernels that training launches.
+
+It prints their names, and then those of which a variant was not compiled ahead.
+"""
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from caffe_compat.engine import fused_update, proof
@@ -12,29 +14,24 @@ from caffe_compat.solver.solver import Solver
 
 from ..nets import write_solver
 from ..solver.test_solver import TYPES
+from .absent_gpu import AbsentH100
 from .cases import NETS
 
-
-class AbsentH100:
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, device):
-        return 0
-
-    def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
+driver, launch = AbsentH100(), JITFunction.run
+compiled, unforeseen = set(), set()
 
 
-compiled, launch = set(), JITFunction.run
+def compile_only(self, *args, warmup, **options):
+    variant = launch(self, *args, warmup=True, **options)
+    if not warmup:
+        assert variant.asm["cubin"]
+        compiled.add(self.__name__)
+        if variant.hash not in driver.launchable:
+            unforeseen.add(self.__name__)
+    return variant
 
 
-def compile_only(self, *args, **options):
-    assert launch(self, *args, **options | {"warmup": True}).asm["cubin"]
-    compiled.add(self.__name__)
-
-
-triton.runtime.driver.set_active(AbsentH100())
+triton.runtime.driver.set_active(driver)
 JITFunction.run = compile_only
 proof.persisting = fused_update.persisting = lambda _: None  # no kernel runs here
 cases = [(f'type: "{kind}" {settings}', "small", "bf16") for kind, settings in TYPES.items()]
@@ -52,3 +49,4 @@ for settings, name, precision in cases:
     engine.kernels = True
     Solver(read_solver(write_solver(settings, NETS[name])), engine).train_step(0.1)
 print(*sorted(compiled))
+print(*sorted(unforeseen))

@@ -201,7 +201,9 @@ def test_kernels_compile_for_sm_90(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr[-3000:]
-    assert result.stdout.split() == [
+    compiled, unforeseen = map(str.split, result.stdout.splitlines())
+    assert unforeseen == ["add_values", "update_rows"]
+    assert compiled == [
         *(
             "add_values",
             "chain_backward",

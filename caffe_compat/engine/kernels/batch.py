@@ -5,10 +5,12 @@ import triton.language as tl
 from torch import Tensor
 
 from ...layers.data import ImageSource
+from .launches import Kernel
 
 _BLOCK = 1024
 
 
+@Kernel
 @triton.jit
 def gather_batch(
     IMAGES, LABELS, PLAN, MEAN, DATA, BATCH_LABELS, scale, count, batch_size,

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ...rng import counter
 from ..chain import Chain
+from .launches import Kernel
 from .pooling import choose, spread
 from .portable import device_function
 from .tiles import columns, layout, load_sums, per_channel, store_per_channel, store_sums, tile
@@ -33,6 +34,7 @@ def _drop(value, row, column, seed, tick, salt, threshold, boost, DROP: tl.const
     return value
 
 
+@Kernel
 @triton.jit(do_not_specialize=_VARYING)
 def sum_moments(
     X, SUMS, rows, channels, HEIGHT: tl.constexpr, WIDTH: tl.constexpr, STAGES: tl.constexpr
@@ -50,6 +52,7 @@ def sum_moments(
     store_sums(SUMS, first, second, channels, WIDTH)
 
 
+@Kernel
 @triton.jit(do_not_specialize=_VARYING)
 def chain_forward(
     X, RESIDUAL, Y, SAVED, BIAS, GAMMA, BETA, MEAN, VARIANCE, FACTOR, eps, fraction,
@@ -106,6 +109,7 @@ def chain_forward(
             tl.store(Y + offset, y, mask)
 
 
+@Kernel
 @triton.jit(do_not_specialize=_VARYING)
 def sum_gradients(
     X, RESIDUAL, DY, DX, DRESIDUAL,
@@ -141,6 +145,7 @@ def sum_gradients(
         store_sums(SUMS, total, moment, channels, WIDTH)
 
 
+@Kernel
 @triton.jit(do_not_specialize=_VARYING)
 def chain_backward(
     X, DY, DX, LINE, DBIAS, DGAMMA, DBETA, parts, count,
@@ -259,6 +264,8 @@ class _Chain(torch.autograd.Function):
         if dresidual is not None:  # it is dy after the activation and Dropout, so skip those
             dy = dresidual
             options.update(ACTIVATION=None, DROP=False)
+        if late_dx is None:  # it does no rows, so one variant serves every tile and activation
+            options.update(_gate_options(Chain(), saved), HEIGHT=1)
         if needed:
             grid = bands, 1 if late_dx is None else parts + 1
             chain_backward[grid](x, dy, *from_sums, parts, ctx.count, *common, **options)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...layers.loss import SoftmaxWithLoss
 from ...ops.loss import MAX_LOG_LOSS
+from .launches import Kernel
 
 _TILE = 2048
 _MAX_CLASSES = 16384  # a row must fit in a program's registers
@@ -19,6 +20,7 @@ def suits_softmax_loss(layer: SoftmaxWithLoss) -> bool:
     return simple and layer.class_axis == 1 and layer.classes <= _MAX_CLASSES
 
 
+@Kernel
 @triton.jit(do_not_specialize=["rows"])
 def softmax_loss_kernel(
     X, LABELS, BAD_LABEL, LOSSES, DLOSS, DX, rows, classes, weight,

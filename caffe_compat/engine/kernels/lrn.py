@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...layers.normalization import LRN
 from ...proto.schema import LRNParameter
+from .launches import Kernel
 
 _BLOCK = 1024
 
@@ -22,6 +23,7 @@ def _neighbour(VALUES, offset, absent, count, channels, BLOCK: tl.constexpr):
     return tl.load(VALUES + i + offset, inside, absent).to(tl.float32)
 
 
+@Kernel
 @triton.jit
 def lrn_forward(
     X, BASE, Y, count, channels, k, alpha, beta, SIZE: tl.constexpr, BLOCK: tl.constexpr
@@ -37,6 +39,7 @@ def lrn_forward(
         tl.store(BASE + i, base, i < count)
 
 
+@Kernel
 @triton.jit
 def lrn_backward(
     X, BASE, Y, DY, DX, count, channels, k, alpha, beta, SIZE: tl.constexpr, BLOCK: tl.constexpr

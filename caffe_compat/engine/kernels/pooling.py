@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...layers.pooling import Pooling
 from ...ops.pooling import Windows
+from .launches import Kernel
 
 _TILE = 2048
 _MAX_KERNEL = 5  # the loops are unrolled
@@ -31,6 +32,7 @@ def _tile(pixels, channels, height, width, PIXELS: tl.constexpr, CHANNELS: tl.co
     return pixel * channels + channel, mask, line // height, line % height, pixel % width, channel
 
 
+@Kernel
 @triton.jit(do_not_specialize=_SIZES)
 def pool_forward(
     X, Y, CHOICE, GAMMA, pixels, channels, height, width, pooled_height, pooled_width,
@@ -59,6 +61,7 @@ def pool_forward(
     tl.store(CHOICE + offset, choice, mask)
 
 
+@Kernel
 @triton.jit(do_not_specialize=_SIZES)
 def pool_backward(
     DX, DY, CHOICE, X, LINE, pixels, channels, height, width, pooled_height, pooled_width,

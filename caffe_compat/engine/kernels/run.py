@@ -30,14 +30,19 @@ def kernel_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> 
             return partial(transformed_batch, source)
         case SoftmaxWithLoss() as loss:
             return partial(softmax_loss, loss)
-    product = leading_product(layers, engine, arena)
-    steps: list[Callable[..., Tensor]] = [product] if product else []
-    rest = layers[len(steps) :]
+    if product := leading_product(layers, engine, arena):
+        return partial(_in_turn, [product, after_product(product.layer, layers[1:])])
+    return after_product(None, layers)
+
+
+def after_product(product: Layer | None, rest: Sequence[Layer]) -> Operation:
+    """The layers that follow a Convolution or InnerProduct, if there is one, and its bias."""
+    steps: list[Callable[..., Tensor]] = []
     # A bias commutes with the maximum, so it can wait for the chain.
     if rest and isinstance(rest[0], Pooling):
         steps.append(partial(max_pool, rest[0]))
         rest = rest[1:]
-    if chain := Chain.of(product.layer if product else None, rest):
+    if chain := Chain.of(product, rest):
         steps.append(partial(run_chain, chain))
     return partial(_in_turn, steps)
 
