@@ -71,8 +71,8 @@ class Runner:
             self.steady_shapes = False
         self._moves = moves
 
-    def replayed(self, whole_pass: Callable[[], _T], wanted: bool = True) -> Replayed[_T]:
-        return Replayed(whole_pass, wanted and self.capturable, self.engine.side, self.net.seen)
+    def replayed(self, whole_pass: Callable[[], _T]) -> Replayed[_T]:
+        return Replayed(whole_pass, self.capturable, self.engine.side, self.net.seen)
 
     def forward(self) -> Pass:
         """Outputs are ready only after `backward` or `engine.side.join()`."""

@@ -52,7 +52,7 @@ class LossScale:
 class TrainStep:
     """`iter_size` passes, clipping, and the update. With one pass, all of it is one graph.
 
-    With several ranks, `across_ranks` sums their gradients during the last pass. No graph is made.
+    With several ranks, `across_ranks` sums their gradients during the last pass.
     """
 
     def __init__(
@@ -87,10 +87,10 @@ class TrainStep:
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
         if fused and early:
             arena.consumer = fused.update_blob
-        alone = not across_ranks
-        self.whole = runner.replayed(self._pass_and_update, alone)
-        self._pass_alone = runner.replayed(self._pass, alone)
-        self._update_alone = Replayed(self._update, alone and runner.capturable, engine.side)
+        self.whole = runner.replayed(self._pass_and_update)
+        one_pass = partial(across_ranks.watch, self._pass) if across_ranks else self._pass
+        self._pass_alone = runner.replayed(one_pass)
+        self._update_alone = Replayed(self._update, runner.capturable, engine.side)
 
     def __call__(self, rate: float | Callable[[], float]) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite.

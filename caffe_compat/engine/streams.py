@@ -24,12 +24,18 @@ class SideStream:
         self._stream = torch.cuda.Stream() if enabled else None
         self._jobs: list[object] = []
 
-    def run(self, job: Callable[[], _T]) -> _T:
-        """The job, with the tensors that it closes over, is held until `join`."""
+    def run(self, job: Callable[[], _T], after: torch.cuda.Event | None = None) -> _T:
+        """It follows the current stream's work so far, or only that event.
+
+        The job, with the tensors that it closes over, is held until `join`.
+        """
         if self._stream is None:
             return job()
         self._jobs.append(job)
-        self._stream.wait_stream(torch.cuda.current_stream())
+        if after is None:
+            self._stream.wait_stream(torch.cuda.current_stream())
+        else:
+            self._stream.wait_event(after)
         with torch.cuda.stream(self._stream):
             return job()
 

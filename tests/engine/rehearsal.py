@@ -40,6 +40,10 @@ class Graph(TorchDispatchMode):
         super().__init__()
         self.card, self.launches, self.before = card, [], {}
 
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False  # which spares its slow import
+
     def keep(self, tensors):
         for tensor in tensors:
             if (
@@ -53,6 +57,8 @@ class Graph(TorchDispatchMode):
         options = options or {}
         if _waits_for_the_device(function, args):
             raise Refused(f"{function} involves the host during a capture")
+        if function.namespace == "c10d":
+            raise Refused("an exchange between ranks was captured, which all would have to do")
         if function is aten.avg_pool2d_backward.default and any(args[4]):
             raise Refused("torch 2.11 gets a padded channels-last avg_pool2d_backward wrong")
         if function._schema.is_mutable:
@@ -88,12 +94,28 @@ class Stream:
             if self is not self.card.capture_stream:
                 self.card.forked.add(self)
 
+    def wait_event(self, event):
+        if event.replay != self.card.replays:
+            raise Refused("a stream waited for an event that the latest replay did not record")
+        self.card.events_awaited += 1
+
     def record_event(self):
         self.card.queued += 1
         return self
 
     def synchronize(self):
         self.card.queued -= 1
+
+
+class Event:
+    """One that a graph records, for streams outside it."""
+
+    def __init__(self, card, external):
+        assert external
+        self.card, self.replay = card, None
+
+    def record(self):
+        self.card.capturing.launches.append(lambda: setattr(self, "replay", self.card.replays))
 
 
 class Card(threading.local):
@@ -105,7 +127,7 @@ class Card(threading.local):
             threading.current_thread() is threading.main_thread(),
         )
         self.capturing, self.capture_stream, self.forked = None, None, set()
-        self.captures = self.replays = self.queued = 0
+        self.captures = self.replays = self.queued = self.events_awaited = 0
 
     @contextlib.contextmanager
     def _setting(self, name, value):
@@ -149,6 +171,8 @@ def rehearse(monkeypatch, kernels=True):
     for name, fake in {
         "Stream": lambda *_, **__: Stream(card),
         "CUDAGraph": lambda: Graph(card),
+        "Event": lambda external: Event(card, external),
+        "is_current_stream_capturing": lambda: card.capturing is not None,
         "current_stream": lambda: card.active,
         "current_device": lambda: 0,
         "get_device_name": lambda _: "a rehearsed GPU",

@@ -1,5 +1,6 @@
 """The command line on a GPU."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 import caffe_compat as caffe
 from caffe_compat import TRAIN, to_torch
 from caffe_compat.engine.engine import Engine
+from caffe_compat.engine.streams import Replayed, SideStream
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.solver.solver import Solver
 
@@ -73,6 +75,28 @@ def test_steps_between_displays_never_wait_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert solver.train_step.unread == 900
+
+
+def test_a_side_job_follows_an_event_within_the_latest_replay():
+    """Several ranks' sums rest on this: the job sees the first addition, and not yet the second."""
+    side, event = SideStream(enabled=True), torch.cuda.Event(external=True)
+    x = torch.zeros((), device=DEVICE)
+
+    def add_twice():
+        torch.cuda._sleep(10**8)
+        x.add_(1)
+        side.run(event.record)
+        torch.cuda._sleep(10**9)
+        x.add_(1)
+        side.join()
+
+    replayed, seen = Replayed(add_twice, True, side), torch.zeros(6, device=DEVICE)
+    for slot in seen:
+        replayed()
+        side.run(partial(slot.copy_, x), after=event)
+        side.join()
+    assert replayed._captured
+    assert seen[2:].tolist() == [5, 7, 9, 11]
 
 
 def test_divergence_between_displays_is_dated():

@@ -22,6 +22,7 @@ from caffe_compat.proto.schema import SolverState
 from caffe_compat.solver.solver import Solver
 
 from .. import judge
+from ..engine.rehearsal import rehearse
 from ..nets import (
     REPOSITORY,
     assert_close,
@@ -127,6 +128,41 @@ def note_sends():
 
     gradients.GradientSum._send_next = noting(gradients.GradientSum._send_next, b"<")
     Runner.backward = noting(Runner.backward, b">")
+
+
+def capture_but_on_rank_1():
+    """In rehearsal. Each rank ends by logging its replays, and the events that its sums followed."""
+    card, solve, backward = rehearse(pytest.MonkeyPatch(), False), Solver.solve, Runner.backward
+
+    def failing_late(*args):
+        backward(*args)
+        if card.capturing and os.environ["RANK"] == "1":
+            raise RuntimeError("not permitted when capturing")
+
+    def counting(solver):
+        solve(solver)
+        os.write(2, f"{card.replays} replays, {card.events_awaited} events".encode())
+
+    Solver.solve, Runner.backward = counting, failing_late
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "replayed"),
+    [
+        (2, "momentum: 0.9 test_iter: 2 test_interval: 4", 8),
+        (3, 'type: "Nesterov" momentum: 0.9 iter_size: 2 clip_gradients: 8', 9),
+    ],
+)
+def test_ranks_replay_their_passes_beside_one_that_could_not_capture(count, settings, replayed):
+    theirs = caffe_at_batch(3 * count, settings)
+    write_solver(settings, plain_net(3))
+    first, second, *_ = ranks = start(count=count, prepare=capture_but_on_rank_1)
+    assert [rank.status() for rank in ranks] == [0] * count, [rank.log for rank in ranks]
+    assert_close(stored("run_iter_10"), theirs, 1e-4)
+    assert f"replays, {5 * replayed} events" in first.log  # a bucket for each of five blobs
+    assert "Running without" not in first.log
+    assert "Running without a CUDA graph" in second.log
+    assert second.log.endswith("8 replays, 0 events")  # of its update
 
 
 def test_buckets_leave_during_the_last_backward_pass():
