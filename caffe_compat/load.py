@@ -17,7 +17,7 @@ from .graph.weights import matches, misfits, no_match, unfilled
 from .lint.hazards import hazards
 from .lint.net_warnings import ignored_options
 from .lint.statistics import zero_factors
-from .proto.definitions import read_net
+from .proto.definitions import NetDefinition, read_net
 from .proto.forks import choosing
 from .proto.schema import TEST, TRAIN, NetState
 from .proto.weights.files import read_weights
@@ -37,7 +37,18 @@ def load_net(
     """`keeps_tops` says that every blob will be kept after a pass, as pycaffe keeps them."""
     with choosing(None, weights):
         definition = read_net(prototxt)
-    state = merged_state(definition.param.state, NetState(phase=phase, level=level, stage=stages))
+    state = NetState(phase=phase, level=level, stage=stages)
+    return ready_net(definition, weights, state, stream, keeps_tops)
+
+
+def ready_net(
+    definition: NetDefinition,
+    weights: Sequence[StrPath | Weights],
+    state: NetState,
+    stream: RandomStream | None = None,
+    keeps_tops: bool = False,
+) -> Net:
+    state = merged_state(definition.param.state, state)
     net = Net(definition, state, stream or RandomStream())
     require_memory([net], keeps_tops=keeps_tops)
     initialize_from(net, weights)

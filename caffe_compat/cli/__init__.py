@@ -33,6 +33,7 @@ COMMANDS = (
     "draw",
     "plot",
     "classify",
+    "evaluate",
     "detect",
     "convert_imageset",
     "convert_annoset",

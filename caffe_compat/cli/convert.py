@@ -6,6 +6,7 @@ from ..errors import printable
 from ..proto.definitions import comma_separated
 from .flags import add_state_flags, caffe_flag
 from .input_shapes import add_input_shape_flag
+from .preprocessing import add_preprocessing_flags, preprocessing_from
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -24,11 +25,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     caffe_flag(parser, "weights", "the net's weights, or a PyTorch state dict", metavar="FILE")
     add("--deploy", action="store_true", help="an Input for the data, and a Softmax for the loss")
     add("--fold-batchnorm", action="store_true", help="merge BatchNorm and Scale into convolutions")
+    help = "merge the channel order, mean and scale into the net, so that it takes raw BGR pixels"
+    add("--fold-preprocessing", action="store_true", help=help)
     for flag, end in ("--inputs", "start"), ("--outputs", "end"):
         help = f"cut the net, so that it {end}s at these blobs"
         add(flag, action="extend", default=[], type=comma_separated, metavar="A,B", help=help)
     add_input_shape_flag(parser)
     add_state_flags(parser)
+    add_preprocessing_flags(parser)
 
 
 def run(args: Namespace) -> None:
@@ -40,6 +44,8 @@ def run(args: Namespace) -> None:
         args.weights,
         deploy=args.deploy,
         fold_batchnorm=args.fold_batchnorm,
+        fold_preprocessing=args.fold_preprocessing,
+        preprocessing=preprocessing_from(args),
         input_shapes=dict(args.input_shape),
         inputs=args.inputs,
         outputs=args.outputs,

@@ -13,6 +13,7 @@ from ..graph.wiring import connect
 from ..proto.binary import Shape, describe
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import TRAIN, LayerParameter
+from .carry import record_input
 from .input_shapes import input_shapes
 from .model import Model, is_data_layer
 from .recover import forget_global_stats
@@ -43,8 +44,12 @@ def deploy(
         model.with_layers(kept), inputs, given, model.layers(TRAIN), notes, may_guess
     )
     for layer in sources:
-        notes += _preprocessing(layer.param)
+        first = layer.param.top[0]
+        record = record_input(layer, shapes[first], notes) if first in inputs else None
+        notes += () if record else _preprocessing(layer.param)
         _make_input(layer.param, {top: shapes[top] for top in layer.param.top if top in inputs})
+        if record:
+            record.write(layer.param)
     return model.with_layers(kept)
 
 
@@ -110,7 +115,7 @@ def _make_input(param: LayerParameter, shapes: dict[str, Shape]) -> None:
 
 
 def _preprocessing(param: LayerParameter) -> Iterator[str]:
-    """What the data layer did, which is now the caller's to do."""
+    """What a data layer did that no record can describe, which is now the caller's to do."""
     options, images = param.transform_param, param.image_data_param
     size, mean = (images.new_height, images.new_width), options.mean_value
     steps = [

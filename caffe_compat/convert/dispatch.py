@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ..files import Output, StrPath, make_folder
 from ..proto.comments import write_definition
-from ..proto.definitions import SolverDefinition, comma_separated, read_definition
+from ..proto.definitions import NetDefinition, SolverDefinition, comma_separated, read_definition
 from ..proto.forks import choosing
 from .formats import Kind, source_kind, target_kind
 from .job import Job
@@ -28,6 +29,8 @@ def convert(
     *,
     deploy: bool = False,
     fold_batchnorm: bool = False,
+    fold_preprocessing: bool = False,
+    preprocessing: Mapping[str, Any] | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | Sequence[str] = (),
     outputs: str | Sequence[str] = (),
@@ -45,6 +48,9 @@ def convert(
     output = Output(target, *filter(None, (source, weights)))
     job = Job(str(source), output, weights, deploy, fold_batchnorm, shapes, level, stages)
     job = replace(job, inputs=_names(inputs), outputs=_names(outputs))
+    if fold_preprocessing or preprocessing:  # only a deploy net has a record
+        job = replace(job, deploy=True, fold_preprocessing=fold_preprocessing)
+        job = replace(job, preprocessing=preprocessing or {})
     kind = target_kind(output.target)
     kinds = source_kind(job.source, kind), kind
     make_folder(output.target.parent)
@@ -80,6 +86,7 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
     if isinstance(definition, SolverDefinition):
         _spare_nets(job, definition)
     if definition and as_written:
+        _bring_means(job, definition, path)
         write_definition(path, definition, job.notes)
         return None
     if isinstance(definition, SolverDefinition):
@@ -89,6 +96,14 @@ def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:
     from .nets import convert_net
 
     return convert_net(job, definition, path)
+
+
+def _bring_means(job: Job, definition: NetDefinition | SolverDefinition, path: Path) -> None:
+    layers = definition.layers if isinstance(definition, NetDefinition) else []
+    if any("mean_file" in layer.param.python_param.param_str for layer in layers):
+        from .carry import place_mean_images
+
+        place_mean_images(layers, job.output.target, path)
 
 
 def _spare_nets(job: Job, solver: SolverDefinition) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
@@ -20,6 +21,8 @@ class Job:
     stages: Sequence[str]
     inputs: Sequence[str] = ()  # the blobs at which the net is cut, to be fed by the caller
     outputs: Sequence[str] = ()  # those at which it is to end
+    fold_preprocessing: bool = False
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)  # the fields of Overrides
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -27,9 +30,13 @@ class Job:
         return bool(self.inputs or self.outputs)
 
     @property
+    def folds(self) -> bool:
+        return self.fold_batchnorm or self.fold_preprocessing
+
+    @property
     def is_plain(self) -> bool:
         """Whether only the format is to change."""
-        reshapes = self.deploy or self.fold_batchnorm or self.input_shapes or self.cuts
+        reshapes = self.deploy or self.folds or self.input_shapes or self.cuts
         return not (reshapes or self.weights or self.level or self.stages)
 
     def choose_rules(self, state: NetState) -> None:

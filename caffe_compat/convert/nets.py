@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..data.overrides import Overrides
 from ..errors import CaffeError
 from ..glog import log
 from ..graph.exposed import fixed_axes, return_silenced
@@ -18,9 +19,11 @@ from ..proto.comments import write_definition
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
 from ..proto.weights.files import read_weights
+from .carry import override_record, place_mean_images
 from .cut import cut_model
 from .deploy import deploy
 from .fold import fold_batchnorm
+from .fold_preprocessing import fold_preprocessing
 from .formats import CLASSIFIERS, Kind, is_onnx, target_kind
 from .job import Job
 from .model import Model, is_data_layer, values
@@ -42,6 +45,12 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
         elif job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
             source = model = deploy(model, job.input_shapes, job.notes)
         drop_unknown_fields(model, job.notes)
+        if job.preprocessing:
+            override_record(model, Overrides(**job.preprocessing), job.notes)
+        if job.fold_preprocessing:
+            _require_weights(job, model)
+            model, folding = fold_preprocessing(model, job.notes)
+            source, earlier = model, max(earlier, folding)
         if job.fold_batchnorm:
             _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
@@ -129,7 +138,7 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
         own = net_weights(model.net(), values)
         model = Model(model.definition, own if own.holders() else None)
     is_foreign = job.source.startswith(CLASSIFIERS) or is_onnx(job.source)
-    if model.weights and (job.fold_batchnorm or is_foreign or job.cuts):
+    if model.weights and (job.folds or is_foreign or job.cuts):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))
@@ -142,6 +151,7 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
 
 
 def _write_net(job: Job, source: Model, model: Model, path: Path) -> float | None:
+    place_mean_images(model.definition.layers, job.output.target, path)
     write_definition(path, model.definition, job.notes)
     only_rewritten = not (job.deploy or job.fold_batchnorm or job.input_shapes or job.cuts)
     if only_rewritten and any(layer.param.type == "Python" for layer in source.definition.layers):

@@ -13,7 +13,7 @@ from ..graph.net import Net
 from ..graph.passes import downstream
 from ..layers.normalization import BatchNorm
 from ..proto.binary import describe
-from .samples import DRAWS, Arrays, Draw, sample
+from .samples import DRAWS, Arrays, sample
 
 # Loads what was written and runs it. Inputs and outputs go by Caffe's blob names.
 Run = Callable[[Arrays], Arrays]
@@ -102,16 +102,15 @@ def trials(net: Net, batches: Sequence[int | None], every_blob: bool = False) ->
 def _best_trial(net: Net, batch: int | None, every_blob: bool) -> Trial:
     """On the first kind of random input whose outputs would show a wrong conversion."""
     for draw in DRAWS:
-        trial = _trial(net, batch, draw, every_blob)
+        trial = trial_on(net, sample(net, batch, draw), every_blob)
         if every_blob or trial.is_telling:
             break
     return trial
 
 
-def _trial(net: Net, batch: int | None, draw: Draw, every_blob: bool) -> Trial:
+def trial_on(net: Net, inputs: Arrays, every_blob: bool) -> Trial:
     wanted = set((net.last_values() if every_blob else net.outputs).values())
     read = {x for node in net.nodes if not wanted.isdisjoint(node.tops) for x in node.bottoms}
-    inputs = sample(net, batch, draw)
     values, expected = _values(net, inputs, wanted | read), {}
     decided = downstream(net, lambda node: node.type in _DECIDING)
     for node in net.nodes:

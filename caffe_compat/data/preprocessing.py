@@ -19,6 +19,7 @@ from ..proto.binary import Shape, describe, read_mean
 from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import LayerParameter
+from .pixels import crop_centre, read_pixels
 from .standard import locate_data
 
 VERSION = 1
@@ -54,7 +55,8 @@ class Preprocessing:
 
     def write(self, layer: LayerParameter) -> None:
         """Into an Input or a data layer."""
-        layer.python_param.param_str = self.text()
+        is_large = self.mean_image is not None  # YAML would take seconds over it
+        layer.python_param.param_str = json.dumps(self.fields()) if is_large else self.text()
 
     def text(self) -> str:
         fields, default = self.fields(), Preprocessing(channels="").fields()
@@ -63,7 +65,9 @@ class Preprocessing:
 
     def metadata(self, shape: Shape) -> dict[str, str]:
         """ONNX's `metadata_props`, for an input of this height and width. Nothing is left out."""
-        fields = self.fields() | {"resize": list(self.resize or shape), "crop": list(shape)}
+        mean, _ = self.mean_and_scale(shape)
+        stated = self if mean[0].size > 1 else replace(self, mean=tuple(mean.flat), mean_image=None)
+        fields = stated.fields() | {"resize": list(self.resize or shape), "crop": list(shape)}
         return {KEY: json.dumps(fields)}
 
     def fields(self) -> dict[str, Any]:
@@ -93,16 +97,51 @@ class Preprocessing:
 
     def with_mean_image(self, layer: LayerDefinition) -> "Preprocessing":
         """With its `mean_file` read, which is first looked for beside the layer's file."""
-        if not self.mean_file or self.mean_image is not None:
+        if not self.mean_file:
             return self
         beside = layer.origin.beside(self.mean_file)
         path = beside if beside.is_file() else locate_data(layer.origin, self.mean_file)
-        return replace(self, mean_image=read_mean(path))
+        return replace(self, mean_file="", mean_image=read_mean(path))
+
+    def rescaled(self, old: Shape, new: Shape) -> "Preprocessing":
+        """For an Input of another height and width, which is to see the same part of an image."""
+        if len(self.resize) == 1:
+            old, new = (max(old),), (max(new),)
+        sides = zip(self.resize, old, new, strict=False)
+        return replace(self, resize=tuple(round(side * b / a) for side, a, b in sides))
+
+    def misfit(self, shape: Shape) -> str:
+        """Why it cannot give channels x height x width, or nothing."""
+        channels, height, width = shape
+        least = (self.resize * 2)[:2] or (height, width)
+        if (
+            channels != (1 if self.channels == "grey" else 3)
+            or height > least[0]
+            or width > least[1]
+        ):
+            given = f"{self.channels} images of {describe(least)}"
+            return f"the net takes {describe(shape)}, which {given} cannot give"
+        if (image := self.mean_image) is not None and len(image) not in (1, channels):
+            return f"the net takes {describe(shape)}, but its mean is {describe(image.shape)}"
+        return ""
+
+    def pixels(self, encoded: bytes, size: Shape) -> np.ndarray:
+        """An image file, resized and cropped to this height and width. Raises ValueError."""
+        return read_pixels(encoded, self.channels, self.resize or size, self.interpolation, size)
+
+    def mean_and_scale(self, size: Shape) -> tuple[np.ndarray, np.ndarray]:
+        """To apply to `pixels`. A mean file must have been read."""
+        mean, scale = (np.array(x, np.float32)[:, None, None] for x in (self.mean, self.scale))
+        if (image := self.mean_image) is None:
+            return mean, scale
+        if image.shape[1:] == ((self.resize * 2)[:2] or size):
+            return crop_centre(image, size), scale
+        return image.mean((1, 2), keepdims=True), scale  # as in Caffe's example
 
 
 def has_preprocessing(layer: LayerParameter) -> bool:
     is_source = not layer.bottom and layer.type != "Python"
-    return is_source and layer.python_param.param_str.lstrip().startswith(f"{KEY}:")
+    return is_source and layer.python_param.param_str.lstrip('{" \n').startswith(KEY)
 
 
 def read_preprocessing(layer: LayerDefinition) -> Preprocessing | None:

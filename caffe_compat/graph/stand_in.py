@@ -1,11 +1,11 @@
 """A data layer without its data: the shapes that its options imply, and a guess at the rest."""
 
 import copy
-import re
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
 
+from ..data.names import DATABASE_NAME
 from ..data.transform import Transform, transform_of
 from ..errors import Diagnostic
 from ..layers.base import Layer
@@ -166,7 +166,7 @@ class StandIn(Source):
         if self.param.type == "ImageData":
             return 3 if options.is_color else 1, None, None
         likely = None
-        name = re.fullmatch(r"(.+)_(train|test)(?:_pad(\d{1,2}))?_l(m|evel)db", source.name)
+        name = DATABASE_NAME.fullmatch(source.name)
         if name and name[1] in _STANDARD:
             (channels, *sides), records = _STANDARD[name[1]]
             likely = (channels, *(side + 2 * int(name[3] or 0) for side in sides))

@@ -84,9 +84,7 @@ def test_the_deploy_net_predicts_in_caffe_what_the_training_net_does(capsys):
         *("InnerProduct b>score", "Softmax score>prob"),
     ]
     printed = capsys.readouterr().out
-    assert (
-        'subtract the mean image "db.binaryproto"; multiply by 0.02; crop the centre 6' in printed
-    )
+    assert "subtract the mean image; multiply by 0.02; crop the centre 6" in printed
     assert float(re.search(r"largest difference (\S+)", printed)[1]) < 1e-5
     loss = net(data=torch.from_numpy(x), label=torch.tensor([2.0]))["loss"].item()
     probabilities = in_caffe("out.prototxt", "out.caffemodel", data=x)["prob"]

@@ -47,6 +47,7 @@ convert w.npz w.h5
 convert db.binaryproto mean.npy
 convert mean.npy mean.binaryproto
 classify 猫.png -model deploy.prototxt -weights w.h5 --labels labels.txt
+evaluate -model net.prototxt -weights w.h5 --labels labels.txt
 convert_imageset ./ list.txt images
 convert_annoset ./ list.txt annotated
 detect 猫.png -model ssd.prototxt -weights w.h5 --threshold 0 --out drawn

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ...data.preprocessing import Preprocessing
 from ...errors import import_extra
 from ...graph.net import Net
 from ...layers.base import Layer
@@ -17,6 +18,7 @@ from ...layers.neuron import Dropout
 from ...layers.pooling import Pooler
 from ...layers.recurrent import Recurrent
 from ...layers.sources import DummyData
+from ..carry import exported_record
 from ..verify import Run
 from .operators import onnx_steps
 
@@ -48,6 +50,8 @@ def write_onnx(net: Net, path: Path) -> Run:
         steps = onnx_steps(net)
     model, sizes = trace(net, steps)
     tidy(model, net, steps, sizes)
+    if recorded := exported_record(net):
+        model.metadata_props.update(Preprocessing.metadata(*recorded))
     ir.save(model, path, format="protobuf")
     return _runner(net, path, [str(tensor.name) for tensor in model.graph.inputs])
 

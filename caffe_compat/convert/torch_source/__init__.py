@@ -6,15 +6,18 @@ from pathlib import Path
 
 import torch
 
+from ...data.pixels import read_pixels
 from ...files import StrPath
 from ...graph.net import Net
 from ...graph.outline import InputShapes
 from ...proto.definitions import SolverDefinition
+from ..carry import exported_record
 from ..samples import scramble
 from ..verify import Run
 from .checking import forward_run, pass_difference
 from .classes import LOAD, WEIGHTS, TrainingClass, inference_class
 from .library import assemble
+from .preparation import preparation_parts
 from .script import script_text
 from .solver_nets import solver_nets
 from .submodules import Submodules
@@ -23,13 +26,17 @@ from .syntax import docstring, escaped
 
 def write_torch_source(net: Net, path: Path) -> Run:
     """Write the source, and its weights as a .pt of the same stem. Returns a way to run them."""
-    submodules = Submodules()
+    submodules, recorded = Submodules(), exported_record(net)
+    takes = "what `prepare(path)` gives" if recorded else "inputs prepared as they were for Caffe"
     about = docstring(
         f"A net converted from Caffe's {escaped(Path(net.origin.source.name).name)}.\n\n"
-        "`load()` gives it with its weights. It takes inputs prepared as they were for Caffe."
+        f"`load()` gives it with its weights. It takes {takes}."
     )
-    parts = [WEIGHTS, inference_class(net, submodules), LOAD]
-    path.write_text(assemble(about, parts, submodules.calls.uses), "utf-8")
+    parts, uses = [WEIGHTS, inference_class(net, submodules), LOAD], [*submodules.calls.uses]
+    if recorded:
+        parts += preparation_parts(*recorded, path)
+        uses.append(read_pixels)
+    path.write_text(assemble(about, parts, uses), "utf-8")
     torch.save(submodules.state, path.with_suffix(".pt"))
     return forward_run(runpy.run_path(str(path))["load"](), net)
 

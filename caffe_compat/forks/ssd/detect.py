@@ -9,10 +9,9 @@ import cv2
 import numpy as np
 
 from ...data.datum import decode_image, encode_image
-from ...engine.engine import Engine
 from ...files import Output, read_bytes, read_lines
-from ...graph.net import Net
-from ...inference.classify import Preparation, scored_batches
+from ...inference.classify import ImageFile, image_batches
+from ...inference.predictor import Predictor
 from .boxes import extent
 from .lists import read_label_map
 from .output import DetectionOutput
@@ -34,29 +33,28 @@ def read_names(path: Path) -> dict[int, str]:
 
 
 def detect(
-    net: Net,
-    engine: Engine,
-    paths: Sequence[Path],
-    preparation: Preparation,
+    predictor: Predictor,
+    images: Sequence[ImageFile],
     threshold: float,
     names: Mapping[int, str],
-) -> Iterator[tuple[np.ndarray, list[Detection]]]:
+) -> Iterator[tuple[Path, np.ndarray, list[Detection]]]:
     """Each image, and its detections with the best first."""
+    net = predictor.net
     layers = [x for x in net.sequence if isinstance(x, DetectionOutput)]
     if not layers or layers[-1].param.top[0] not in net.outputs:
         raise net.origin.error("detect needs a deploy net that ends in DetectionOutput")
     for layer in layers:
         layer.results = None  # these are not the test images that it would save results for
-    for batch, outputs in scored_batches(net, engine, paths, preparation):
-        rows = outputs[layers[-1].param.top[0]][0, 0].cpu().numpy()
+    for batch, pixels in image_batches(predictor, images):
+        rows = predictor.outputs(pixels)[layers[-1].param.top[0]][0, 0].cpu().numpy()
         rows = rows[(rows[:, 1] >= 0) & (rows[:, 2] >= threshold)]
         rows = rows[np.argsort(-rows[:, 2], kind="stable")]
-        for i, path in enumerate(batch):
+        for i, (path, _) in enumerate(batch):
             image, own = decode_image(read_bytes(path), "colour"), rows[rows[:, 0] == i]
             boxes = np.nan_to_num(own[:, 3:]).clip(0, 1) * extent(*image.shape[1:])
             columns = own[:, 1].astype(int), own[:, 2], boxes.round().astype(int)
             found = zip(*(column.tolist() for column in columns), strict=True)
-            yield image, [Detection(x, names.get(x, str(x)), p, box) for x, p, box in found]
+            yield path, image, [Detection(x, names.get(x, str(x)), p, box) for x, p, box in found]
 
 
 def draw(image: np.ndarray, detections: Sequence[Detection], path: Path) -> None:

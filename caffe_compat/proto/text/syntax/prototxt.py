@@ -60,6 +60,9 @@ def _lines(plain: Plain, comments: Comments, indent: str) -> Iterator[str]:
                 yield own.ending(f"{indent}{name} {{")
                 yield from _lines(value, own, indent + "  ")
                 yield f"{indent}}}"
+            elif isinstance(value, str) and "\n" in value[:-1]:  # adjacent strings are one
+                yield own.ending(f"{indent}{name}:")
+                yield from (f"{indent}  {quote(line)}" for line in value.splitlines(keepends=True))
             else:
                 yield own.ending(f"{indent}{name}: {_word(value)}")
     yield from comment_lines(comments.last, indent)

@@ -1,0 +1,107 @@
+"""Keeping a net's record of its preprocessing true, and with it, as the net is converted."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..data.layer_images import layer_preprocessing
+from ..data.overrides import Overrides
+from ..data.preprocessing import Preprocessing, read_preprocessing
+from ..errors import CaffeError, printable
+from ..glog import log
+from ..graph.net import Net
+from ..proto.binary import Shape, describe, write_mean
+from ..proto.definitions import LayerDefinition
+from .model import Model
+
+
+def carriers(layers: Iterable[LayerDefinition]) -> Iterator[tuple[LayerDefinition, Preprocessing]]:
+    """The Input layers that have a record, each with it."""
+    for layer in layers:
+        if layer.param.type == "Input" and (record := read_preprocessing(layer)):
+            yield layer, record
+
+
+def place_mean_images(layers: Sequence[LayerDefinition], target: Path, staged: Path) -> None:
+    """Before a net is written as text: see that the mean files that it names are beside it."""
+    for index, (layer, record) in enumerate(carriers(layers)):
+        source = layer.origin.beside(record.mean_file)
+        if record.mean_file and source.is_file():
+            if source.resolve() == (target.parent / record.mean_file).resolve():
+                continue
+            record = record.with_mean_image(layer)
+        if record.mean_image is not None:
+            path = staged.with_suffix(f".mean{index or ''}.binaryproto")
+            write_mean(path, record.mean_image)
+            replace(record, mean_file=path.name, mean_image=None).write(layer.param)
+
+
+def record_input(layer: LayerDefinition, shape: Shape, notes: list[str]) -> Preprocessing | None:
+    """The record for an Input of this shape, in place of a data layer or an Input."""
+    if layer.param.type == "Input":
+        record, old = read_preprocessing(layer), layer.param.input_param.shape[:1]
+        if not record or not old or len(old[0].dim) != 4:
+            return record
+        is_image = len(shape) == 4 and shape[1] == old[0].dim[1]
+        return record.rescaled(tuple(old[0].dim[2:]), shape[2:]) if is_image else None
+    if record := layer_preprocessing(layer, shape):
+        notes.append(_heading(layer.param.top[0]) + _steps(record, shape))
+        if layer.param.transform_param.crop_size and not record.resize:
+            cause = "the size of its images before the crop is unknown; add resize to the record"
+            notes.append(str(layer.describe(cause)))
+    return record
+
+
+def _heading(name: str) -> str:
+    return f'Recorded how to prepare "{printable(name)}": '
+
+
+def _steps(record: Preprocessing, shape: Shape) -> str:
+    resize, image = record.resize or shape[2:], record.mean_image
+    mean, scale = (", ".join(f"{x:g}" for x in each) for each in (record.mean, record.scale))
+    steps = [
+        (True, f"read {record.channels} from 0 to 255"),
+        (True, f"resize {'the shorter side ' * (len(resize) == 1)}to {describe(resize)}"),
+        (image is not None, "subtract the mean image"),
+        (record.mean_file, f'subtract the mean image "{printable(record.mean_file)}"'),
+        (any(record.mean), f"subtract {mean}"),
+        (record.scale != (1,), f"multiply by {scale}"),
+        (resize != shape[2:], f"crop the centre {describe(shape[2:])}"),
+    ]
+    return "; ".join(step for applies, step in steps if applies)
+
+
+def override_record(model: Model, overrides: Overrides, notes: list[str]) -> None:
+    """That of a deploy net's first input."""
+    net = next(model.outlines())
+    name, first = next(iter(net.inputs.items()), ("", 0))
+    if not name or len(shape := net.shapes[first]) != 4:
+        raise net.origin.error("its first input is not an image, so it has no preprocessing")
+    layer = next(layer for layer in model.layers() if name in layer.param.top)
+    record = overrides.applied(read_preprocessing(layer), shape[1])
+    if cause := record.misfit(shape[1:]):
+        raise layer.error(cause)
+    last = max(net.outputs.values(), default=first)
+    if net.producers[last].type != "DetectionOutput":
+        overrides.check_labels(record, math.prod(net.shapes[last][1:2]), layer.origin)
+    record.write(layer.param)
+    notes[:] = [note for note in notes if not note.startswith(_heading(name))]
+    notes.append(_heading(name) + _steps(record, shape))
+
+
+def exported_record(net: Net) -> tuple[Preprocessing, Shape] | None:
+    """That of the net's first input, with any mean image, and the input's height and width."""
+    first = next(iter(net.inputs.values()), None)
+    if first is None or len(shape := net.shapes[first]) != 4:
+        return None
+    layer = net.producers[first].definition
+    if not (record := read_preprocessing(layer)):
+        return None
+    if cause := record.misfit(shape[1:]):
+        raise layer.error(f"{cause}; correct its preprocessing", "python_param")
+    try:
+        return record.with_mean_image(layer), shape[2:]
+    except CaffeError as error:
+        log.warning(f"{error}\nWithout its mean, the export records no preprocessing")
+        return None

@@ -1,0 +1,123 @@
+"""Images whose classes are known: a folder's, or a net's own test data."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..convert.model import Model, is_data_layer
+from ..data.folders import Classes, find_label, scan_classes
+from ..data.layer_images import CLASSIFYING, layer_records
+from ..data.pixels import crop_centre
+from ..data.reader import decode_record
+from ..data.records import Record
+from ..data.transform import transform_of
+from ..errors import CaffeError, excerpt, printable
+from ..glog import log
+from ..proto.binary import describe
+from ..proto.origin import suggestion
+from .predictor import Predictor
+
+
+class Example(NamedTuple):
+    name: str
+    label: int
+    pixels: np.ndarray  # cropped, and in the net's order of channels
+
+
+class FolderExamples:
+    """One subfolder a class. Of a folder that is split, the test or else the validation part."""
+
+    def __init__(self, folder: Path) -> None:
+        found = scan_classes(folder)
+        self._classes: Classes = {name: x for name, x in found.held_out.items() if x}
+        self._folder, self._all_names = folder, found.labels
+        self.count = sum(map(len, self._classes.values()))
+        part = next(name for name, classes in found.parts.items() if classes is found.held_out)
+        self.source = f"{folder} ({part})" if len(found.parts) > 1 else str(folder)
+
+    def names(self, count: int) -> Sequence[str]:
+        """For a net that has none."""
+        if all(name.isdecimal() and int(name) < count for name in self._all_names):
+            return list(map(str, range(count)))
+        if len(self._all_names) != count:
+            cause = f"it has {len(self._all_names)} classes, and the net {count} without names"
+            raise CaffeError(f"{self._folder}: {cause}; give those with --labels")
+        log.warning("The net names no classes, so the folders count in order; or give --labels")
+        return self._all_names
+
+    def batches(self, predictor: Predictor, names: Sequence[str]) -> Iterator[list[Example]]:
+        predictor.expect_files()
+        labels = self._labels(names)
+        files = [(path, label) for name, label in labels.items() for path in self._classes[name]]
+
+        def read(file: tuple[Path, int]) -> Example:
+            return Example(str(file[0]), file[1], predictor.pixels(file[0]))
+
+        return (batch for _, batch in predictor.batches(files, read, lambda _: True))
+
+    def _labels(self, names: Sequence[str]) -> dict[str, int]:
+        """By name; by its first word, as in ImageNet's synset_words.txt; or failing all, number."""
+        whole, starts = _unique(names), _unique([name.partition(" ")[0] for name in names])
+        found = {name: whole.get(name) for name in self._classes}
+        if not whole.keys() & found.keys():
+            found = {name: starts.get(name) for name in found}
+        found = {name: find_label(name, names) if x is None else x for name, x in found.items()}
+        if set(found.values()) == {None}:
+            found = {x: int(x) if x.isdecimal() and int(x) < len(names) else None for x in found}
+        if not (known := {name: label for name, label in found.items() if label is not None}):
+            cause = f"no subfolder is named after a class of the net: {excerpt(', '.join(names))}"
+            raise CaffeError(f"{self._folder}: {cause}")
+        for name in (name for name in found if name not in known):
+            images = f'the {len(self._classes[name]):,} image(s) of "{name}"'
+            log.warning(printable(f"Skipped {images}: no such class{suggestion(name, names)}"))
+        return known
+
+
+def _unique(names: Sequence[str]) -> dict[str, int]:
+    counts = Counter(names)
+    return {name: index for index, name in enumerate(names) if counts[name] == 1}
+
+
+class TestExamples:
+    """Each record of the TEST net's data layer, once and unmirrored."""
+
+    def __init__(self, model: Model) -> None:
+        layers = [layer for layer in model.layers() if is_data_layer(layer.param)]
+        if not layers:
+            hint = "give a folder of images, or the training net as -model"
+            raise model.definition.origin.error(f"it has no test data; {hint}")
+        if len(layers) > 1 or layers[0].param.type not in CLASSIFYING:
+            cause = "test data is read from one Data or ImageData layer; give a folder of images"
+            raise layers[-1].error(cause)
+        self._records, self._transform = layer_records(layers[0]), transform_of(layers[0])
+        self.count, self.source = self._records.size, str(self._records.path)
+
+    def names(self, count: int) -> Sequence[str]:
+        return list(map(str, range(count)))
+
+    def batches(self, predictor: Predictor, names: Sequence[str]) -> Iterator[list[Example]]:
+        records, crop = self._records, self._transform.crop
+
+        def read(record: Record) -> Example:
+            image, label = decode_record(records, self._transform, record)
+            image = crop_centre(image, (crop, crop)) if crop else image
+            if image.shape != predictor.shape:
+                cause = f"it is {describe(image.shape)}, for a net of {describe(predictor.shape)}"
+                raise records.error(record[0], cause)
+            return Example(record[0].decode(errors="backslashreplace"), label, image)
+
+        for read_from, batch in predictor.batches(self._stream(), read, lambda _: True):
+            for record, example in zip(read_from, batch, strict=True):
+                if not 0 <= example.label < len(names):
+                    cause = f"its label is {example.label}, but the net has {len(names)} classes"
+                    raise records.error(record[0], cause)
+            yield batch
+
+    def _stream(self) -> Iterator[Record]:
+        keys = islice(self._records.keys(), self.count)
+        while some := list(islice(keys, 64)):
+            yield from self._records.fetch(some)
