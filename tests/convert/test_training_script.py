@@ -396,3 +396,38 @@ def test_refusal(settings, net, cause):
     with pytest.raises(CaffeError, match=cause):
         script(settings, net)
     assert not Path("train.py").exists()
+
+
+FEEDER = """
+import caffe
+
+class Feeder(caffe.Layer):
+    def reshape(self, bottom, top):
+        top[0].reshape(4, 7)
+        top[1].reshape(4)
+"""
+
+
+@pytest.mark.parametrize("module", ["batch_feeder", "absent_feeder"])
+def test_you_supply_the_batches_of_a_python_data_layer(module, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("batch_feeder.py").write_text(FEEDER)
+    source = layer("Python", "-> x label", f'python_param {{ module: "{module}" layer: "Feeder" }}')
+    solver = write_solver(
+        "max_iter: 3 snapshot_after_train: false", source + linear("x -> score", 3) + LOSS
+    )
+    shapes = {}
+    if module == "absent_feeder":
+        with pytest.raises(CaffeError, match=r"cannot import .* --input-shape TOP=N,C,H,W"):
+            convert(solver, "train.py")
+        shapes = {"x": (4, 7), "label": (4,)}
+    convert(solver, "train.py", input_shapes=shapes)
+    text = Path("train.py").read_text()
+    with pytest.raises(SystemExit, match=r"gives x \(4 x 7\), label \(4\)"):
+        runpy.run_path("train.py")["train_batches"](0)
+    mine = "return [(torch.ones(4, 7), torch.zeros(4))]"
+    Path("train.py").write_text(re.sub(r"return your_batches\(.*", mine, text))
+    loop = runpy.run_path("train.py")["make_solver"]()
+    before = loop.net(torch.ones(1, 7))
+    loop.solve()
+    assert (loop.net(torch.ones(1, 7)) > before).tolist() == [[True, False, False]]

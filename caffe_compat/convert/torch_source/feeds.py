@@ -43,7 +43,7 @@ def _reader(layer: Layer, tops: str, number: int, seeded: bool) -> Code:
         blanks = (call("torch.empty", shape) for shape in layer.shapes)
         batch = literal(list(map(Code, map(filling, layer.fillers, blanks))))
         return Code(f"iter(lambda: {batch}, None)")
-    if kind in ("Input", "MemoryData"):
+    if kind in ("Input", "MemoryData", "Python"):
         return call("your_batches", tops)
     raise layer.error(f"a training script cannot read {kind}", "type")
 

@@ -8,10 +8,13 @@ from ...files import StrPath
 from ...glog import log
 from ...graph.memory import require_memory
 from ...graph.net import Net
-from ...graph.outline import InputShapes, outline
+from ...graph.outline import InputShapes, Outline, outline
+from ...graph.stand_in import StandIn
 from ...graph.weights import share_weights
+from ...layers.python import Python
 from ...load import load_weights
-from ...proto.definitions import SolverDefinition
+from ...proto.definitions import NetDefinition, SolverDefinition
+from ...proto.schema import NetState
 from ...proto.weights.files import read_weights
 from ...rng.stream import RandomStream
 from ...solver.nets import check_settings, net_definitions, net_states
@@ -27,11 +30,10 @@ def solver_nets(
     definitions = net_definitions(solver)
     states = net_states(solver, definitions)
     pairs = zip(definitions, states, strict=True)
-    outlines = [outline(*net, shapes, runs_python=True) for net in pairs]
+    outlines = [_outline(*net, shapes) for net in pairs]
     for net in outlines:
         if any(net.rests_on_guess(layer.name) for layer in net.sequence if layer.blob_specs):
-            cause = "the sizes of the net's weights depend on this data; give --input-shape C,H,W"
-            raise CaffeError(replace(net.assumptions[0], hint=f", and {cause}"))
+            raise _ask_for_shapes(net)
     for assumption in dict.fromkeys(line for net in outlines for line in net.assumptions):
         log.warning(assumption)
     train, *tests = nets = list(map(Net.of, outlines))
@@ -47,3 +49,20 @@ def solver_nets(
     load_weights(nets, [read_weights(path) for path in weights])
     numbers = range(len(tests)) if len(tests) > 1 else [""]
     return {"train": train} | {f"test{n}": net for n, net in zip(numbers, tests, strict=False)}
+
+
+def _outline(definition: NetDefinition, state: NetState, shapes: InputShapes) -> Outline:
+    """With a stand-in for each Python data layer, whose code serves only to show its shapes."""
+    net = outline(definition, state, shapes, runs_python=True)
+    python = (x for x in net.nodes if isinstance(x.layer, Python) and not x.layer.blob_specs)
+    shown = {net.names[top]: net.shapes[top] for x in python if not x.bottoms for top in x.tops}
+    return outline(definition, state, {**shapes, **shown}, runs_python=True) if shown else net
+
+
+def _ask_for_shapes(net: Outline) -> CaffeError:
+    layer = next(x for x in net.sequence if isinstance(x, StandIn) and x.guessed)
+    form = "C,H,W" if layer.options else "TOP=N,C,H,W for each top"
+    cause = f"the sizes of the net's weights depend on this data; give --input-shape {form}"
+    if layer.reasons:
+        return CaffeError(replace(layer.reasons[0], hint=f", and {cause}"))
+    return layer.error(cause)
