@@ -4,7 +4,7 @@
 _NAMES = {
     "Cascade R-CNN (zhaoweicai/cascade-rcnn)": """BboxAccuracy BoxGroupOutput DecodeBBox
         DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData FrcnnOutput HardMining
-        ProposalTarget ScaleRoute""",
+        ProposalTarget ScaleRoute bbox_reg_param""",
     "DeepLab (TheLegendAli/DeepLab-Context) and PSPNet": """AdaptiveBiasChannel BiasChannel
         CensorLabel ChannelAggregator DenseCRF DomainTransform DominantChannel GainChannel
         IgnoreOverlay MatRead UniqueLabel""",
@@ -14,9 +14,13 @@ _NAMES = {
     "senlinuc/caffe_ocr": "DenseBlock",
     "eric612/MobileNet-YOLO": """LaneData RegionLoss SegmentationEvaluate YoloSeg Yolov3
         gaussian_box""",
-    "facebookarchive/C3D": "VideoSegmentationData VideoWithVoxelTruthData VoxelSoftmax",
+    "facebookarchive/C3D": """VideoSegmentationData VideoWithVoxelTruthData VoxelSoftmax
+        num_truth_channels truth_scale""",
     "lmb-freiburg/flownet2": "FlowAugmentation FlowWarp GenerateAugmentationParameters",
-    "twhui/LiteFlowNet": "ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp",
+    "twhui/LiteFlowNet": """ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp
+        augmentation_param""",
+    "OpenPose (CMU-Perceptual-Computing-Lab/caffe_train)": "CPMData cpm_transform_param",
+    "waifu2x-caffe (lltcggie/caffe)": "CropCenter",
     "NVIDIA/caffe": """DetectNetTransformation detectnet_augmentation_param
         detectnet_groundtruth_param""",
     "intel/caffe": "quantization_param random_aspect_ratio_param random_resize_param",

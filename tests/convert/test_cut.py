@@ -12,7 +12,9 @@ import torch
 from caffe_compat import CaffeError
 from caffe_compat.convert import convert
 from caffe_compat.convert.verify import blobs_of
+from caffe_compat.data.preprocessing import Preprocessing, read_preprocessing
 from caffe_compat.proto.definitions import read_net
+from caffe_compat.proto.text.files import write_text
 from caffe_compat.proto.weights.files import read_weights
 
 from ..compare import net_matches_caffe
@@ -210,6 +212,21 @@ def test_what_is_cut_away_need_not_be_known(kind, options, cause):
 def test_a_data_layer_that_we_lack_is_replaced():
     source = layer("PoseData", " -> x label", "pose_param { stride: 8 }")
     assert cut("--inputs x --outputs a --input-shape 1,3,5,5", source + BODY) == STEM
+
+
+@pytest.mark.parametrize(
+    ("ends", "labels"), [("c", ()), ("score", tuple("pqr")), ("c,prob", tuple("pqr"))]
+)
+def test_labels_stay_only_with_the_scores_that_they_name(ends, labels):
+    Path("net.prototxt").write_text(NET)
+    net = read_net("net.prototxt").param
+    Preprocessing(mean=(5,), labels=tuple("pqr")).write(net.layer[0])
+    write_text("net.prototxt", net)
+    convert("net.prototxt", "front.prototxt", outputs=ends)
+    record = read_preprocessing(read_net("front.prototxt").layers[0])
+    assert (record.mean, record.labels) == ((5,), labels)
+    convert("net.prototxt", "back.prototxt", inputs="a", outputs=ends)
+    assert not read_preprocessing(read_net("back.prototxt").layers[0])
 
 
 def test_comments_stay_with_their_layers():

@@ -42,6 +42,20 @@ def test_blocks_are_not_alike_for_ending_in_param(errors, block, meant):
     assert f'did you mean "{meant}_param"' in error if meant else "did you mean" not in error
 
 
+@pytest.mark.parametrize(
+    ("kind", "block", "hint"),
+    [
+        ("CPMData", "cpm_transform", "; it is from OpenPose"),
+        ("CropCenter", "crop_center", "; it is from waifu2x-caffe"),
+        ("PoseData", "pose_transform", "; if the layer is your own"),
+        ("Pooling", "max_pooling", '; did you mean "pooling_param"'),
+    ],
+)
+def test_a_block_with_a_word_added_is_a_slip_only_in_caffes_layers(errors, kind, block, hint):
+    (error,) = errors(INPUT + layer(kind, "x -> y", f"{block}_param {{}}"))
+    assert f"in BVLC Caffe{hint}" in error
+
+
 def test_a_fault_in_one_phase_names_it(errors):
     net = INPUT + conv("x -> c", 1, "kernel_size: 3")
     net += layer("EuclideanLoss", "c x -> loss", "include { phase: TRAIN }")

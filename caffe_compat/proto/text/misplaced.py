@@ -8,13 +8,14 @@ from ...errors import excerpt
 from ..extensions import fields_of
 from ..homes import folded, fork_of
 from ..origin import suggestion
-from ..schema import LayerParameter, NetParameter, SolverParameter
+from ..schema import CAFFE_LAYER_TYPES, LayerParameter, NetParameter, SolverParameter
 from .syntax.tree import Block, Fault, Field, Word
 
 # The blocks around a field, outermost first, each with the descriptor of its message.
 Place = tuple[tuple[Any, Block], ...]
 
 _NOUNS = {"NetParameter": "the net", "SolverParameter": "the solver", "LayerParameter": "the layer"}
+_CAFFES_TYPES = {"", *map(folded, CAFFE_LAYER_TYPES)}
 _OLD_FORM = {"blobs_lr": "lr_mult", "weight_decay": "decay_mult"}
 # Caffe's word for what other frameworks call otherwise.
 _CAFFES_WORD = {
@@ -48,7 +49,11 @@ def _slip(name: str, place: Place) -> str:
         return f"; that is the old form of param {{ {_OLD_FORM[name]}: ... }}"
     if kind.name == "V1LayerParameter" and name in fields_of(LayerParameter.DESCRIPTOR):
         return "; `layers` is the old form: write `layer`, and the type in quotes"
-    return _home(name, place) + _near(_CAFFES_WORD.get(name, name), fields_of(kind))
+    fields = list(fields_of(kind))
+    if name.endswith("_param") and folded(_layer_type(place)) not in _CAFFES_TYPES:
+        # In a fork's layer, one of our blocks with a word added is that layer's own.
+        fields = [x for x in fields if not set(x.split("_")) < set(name.split("_"))]
+    return _home(name, place) + _near(_CAFFES_WORD.get(name, name), fields)
 
 
 def _near(name: str, fields: Collection[str]) -> str:
