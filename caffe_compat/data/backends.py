@@ -150,8 +150,13 @@ class Lmdb(Database):
         with self._reporting():
             self._index = LmdbIndex(path)
             weakref.finalize(self, self._index.file.close)
-            # Without a lock file, a read-only folder works.
-            self.handle = lmdb.open(str(self._resolved), readonly=True, lock=False)
+            try:  # without a lock file, a read-only folder works
+                self.handle = lmdb.open(str(self._resolved), readonly=True, lock=False)
+            except lmdb.Error as error:
+                if error.code:  # only the refusal of a second handle has none
+                    raise
+                cause = "this program has it open, and its library allows that only once"
+                raise CaffeError(f"{path}: {cause}; close() it before a net reads it") from None
         self.stored_bytes, self._mapping = self._index.stored_bytes, Lock()
 
     @cached_property
@@ -186,8 +191,14 @@ class LevelDb(Database):
         self.fault = plyvel().Error
         with self._reporting():
             check_leveldb_logs(path)
-            # LevelDB knows its locks, and finds its files later, by the path as given.
-            self.handle = plyvel().DB(str(self._resolved), max_open_files=100, paranoid_checks=True)
+            name = str(self._resolved)  # LevelDB keys its locks by this, and finds files later
+            try:
+                self.handle = plyvel().DB(name, max_open_files=100, paranoid_checks=True)
+            except plyvel().IOError as error:  # damage is a CorruptionError
+                cause = (
+                    "LevelDB needs a folder that it can write in, and that nothing else has open"
+                )
+                raise CaffeError(f"{path}: {cause} ({error})") from None
         self.stored_bytes = sum(file.stat().st_size for file in path.iterdir())
 
     def _reader(self) -> AbstractContextManager[Any]:

@@ -10,8 +10,6 @@ import numpy as np
 from ..proto.binary import blob_to_array, read_binary
 from ..proto.schema import BlobProto
 from ..proto.weights.five_axes import read_five_axis_blob
-from .datum import decode_image
-from .image_list import read_listed
 
 
 def whole_number(word: str) -> int:
@@ -19,10 +17,6 @@ def whole_number(word: str) -> int:
         return int(word)
     except ValueError:
         raise ValueError(f"expected a whole number, not {word}") from None
-
-
-def read_frame(name: str, listing: Path, colour: bool) -> np.ndarray:
-    return decode_image(read_listed(name, listing), "colour" if colour else "grey")
 
 
 def count_frames(path: str) -> int:
@@ -44,11 +38,8 @@ def video_frames(path: str, numbers: Iterable[int], colour: bool = True) -> Iter
             (found, frame), following = video.read(), number + 1
             if number < 0 or not found:
                 raise ValueError(f"{path} has no frame {number}, counting from 0")
-            yield (
-                frame.transpose(2, 0, 1)
-                if colour
-                else cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)[None]
-            )
+            pixels = frame if colour else cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
+            yield np.atleast_3d(pixels).transpose(2, 0, 1)
 
 
 @contextmanager

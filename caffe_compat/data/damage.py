@@ -28,9 +28,6 @@ def reporting_damage(file: Path, backend: str, fault: type[Exception]) -> Iterat
     try:
         yield
     except (fault, Damage, OSError) as error:
-        if "already open in this process" in str(error) or "held by process" in str(error):
-            cause = "this program has it open, and its library allows that only once"
-            raise CaffeError(f"{file.parent}: {cause}; close() it before a net reads it") from None
         check_start(file)
         damaged = f"not a readable {backend}: is it damaged or cut short? ({error})"
         raise CaffeError(f"{file.parent}: {damaged}") from None

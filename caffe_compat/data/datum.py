@@ -102,10 +102,15 @@ def decode_image(encoded: bytes, colour: Colour) -> np.ndarray:
     return np.atleast_3d(image).transpose(2, 0, 1)
 
 
-def resize_image(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def resize_image(image: np.ndarray, height: int, width: int, nearest: bool = False) -> np.ndarray:
+    """It is left as it is if `height` or `width` is 0."""
     import cv2
 
-    return np.atleast_3d(cv2.resize(image.transpose(1, 2, 0), (width, height))).transpose(2, 0, 1)
+    if not (height and width):
+        return image
+    how = cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR
+    result = cv2.resize(image.transpose(1, 2, 0), (width, height), interpolation=how)
+    return np.atleast_3d(result).transpose(2, 0, 1)
 
 
 def encode_image(image: np.ndarray, suffix: str) -> bytes:

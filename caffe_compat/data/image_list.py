@@ -35,7 +35,7 @@ class ImageList(Records):
 
     def decode(self, record: Record, colour: Colour = "as stored") -> tuple[np.ndarray, int]:
         image = decode_image(self.read(record), self.colour)
-        return resize_image(image, *self.new_size) if all(self.new_size) else image, int(record[1])
+        return resize_image(image, *self.new_size), int(record[1])
 
 
 def _list_fault(line: str) -> str:
@@ -52,6 +52,11 @@ def listed_path(name: str, listing: Path) -> str:
         return name
     beside = str(listing.parent / name)
     return beside if os.access(beside, os.F_OK) else name
+
+
+def read_image(name: str, listing: Path, colour: bool) -> np.ndarray:
+    """Channels x height x width. Raises ValueError."""
+    return decode_image(read_listed(name, listing), "colour" if colour else "grey")
 
 
 def read_listed(name: str, listing: Path) -> bytes:

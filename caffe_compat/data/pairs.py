@@ -7,8 +7,8 @@ import numpy as np
 
 from ..errors import CaffeError, line_error
 from ..files import read_lines
-from .datum import decode_image
-from .image_list import read_listed
+from ..proto.binary import describe
+from .image_list import read_image
 
 
 class Line(NamedTuple):
@@ -30,8 +30,7 @@ class PairList:
 
     def image(self, line: Line, column: int, colour: bool) -> np.ndarray:
         """Channels x height x width. Raises ValueError."""
-        content = read_listed(self.root + line.words[column], self.path)
-        return decode_image(content, "colour" if colour else "grey")
+        return read_image(self.root + line.words[column], self.path, colour)
 
     def error(self, line: Line, cause: str) -> CaffeError:
         return line_error(self.path, line.number, " ".join(line.words), cause)
@@ -39,19 +38,8 @@ class PairList:
 
 def check_alike(image: np.ndarray, labels: np.ndarray) -> None:
     if image.shape[1:] != labels.shape[1:]:
-        sizes = (" x ".join(map(str, each.shape[1:])) for each in (image, labels))
-        raise ValueError("its image is {}, but its labels {}".format(*sizes))
-
-
-def resized(image: np.ndarray, height: int, width: int, nearest: bool = False) -> np.ndarray:
-    """As it is, if a side is 0."""
-    import cv2  # slow to import
-
-    if not (height and width):
-        return image
-    how = cv2.INTER_NEAREST if nearest else cv2.INTER_LINEAR
-    result = cv2.resize(image.transpose(1, 2, 0), (width, height), interpolation=how)
-    return np.atleast_3d(result).transpose(2, 0, 1)
+        sizes = f"{describe(image.shape[1:])}, but its labels {describe(labels.shape[1:])}"
+        raise ValueError(f"its image is {sizes}")
 
 
 def cut(

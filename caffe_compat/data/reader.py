@@ -115,11 +115,15 @@ def crop_images(
     if crop := transform.crop:
         corners = zip(images, plan[:, PLAN_CORNER].tolist(), strict=True)
         images = [image[:, y : y + crop, x : x + crop] for image, (y, x) in corners]
+    check_one_shape(source, records, images)
+    return images, plan
+
+
+def check_one_shape(source: Records, records: Sequence[Record], images: list[np.ndarray]) -> None:
     for (name, _), image in zip(records, images, strict=True):
         if image.shape != images[0].shape:
             shapes = f"{describe(image.shape)}, in a batch of {describe(images[0].shape)}"
             raise source.error(name, f"it is {shapes}")
-    return images, plan
 
 
 def decoders() -> ThreadPoolExecutor:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -47,6 +48,14 @@ class Records:
     def error(self, name: bytes, cause: str) -> CaffeError:
         shown = printable(name.decode(errors="backslashreplace"))
         return CaffeError(f'{self.path}: record "{shown}": {cause}')
+
+    @contextmanager
+    def blaming(self, record: Record) -> Iterator[None]:
+        """A ValueError meanwhile is a fault of this record."""
+        try:
+            yield
+        except ValueError as cause:
+            raise self.error(record[0], str(cause)) from None
 
 
 def ahead(read: Callable[[], _T], depth: int) -> Iterator[_T]:

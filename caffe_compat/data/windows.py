@@ -12,9 +12,9 @@ import numpy as np
 from ..errors import CaffeError, line_error
 from ..files import read_lines
 from ..proto.schema import WindowDataParameter
-from .datum import decode_image, resize_image
+from .datum import resize_image
 from .feed import Position
-from .image_list import read_listed
+from .image_list import read_image
 from .records import ahead
 from .transform import Transform
 
@@ -40,9 +40,8 @@ class Windows:
             elif overlap < options.bg_threshold:
                 self.background.append(window._replace(label=0))
         if not self.background or not self.foreground or min(w.label for w in self.foreground) < 1:
-            raise CaffeError(
-                f"{path}: it needs background windows, and foreground ones labelled from 1"
-            )
+            cause = "it needs background windows, and foreground ones labelled from 1"
+            raise CaffeError(f"{path}: {cause}")
 
     def _parse(self) -> Iterator[tuple[Window, np.float32]]:
         """For each image: `# index`, its path, channels, height, width, a count, its windows."""
@@ -86,7 +85,7 @@ class Windows:
 
     def _warp(self, window: Window, flip: bool) -> np.ndarray:
         try:
-            image = decode_image(read_listed(window.image, self.path), "colour")
+            image = read_image(window.image, self.path, colour=True)
         except ValueError as cause:
             raise CaffeError(f"{self.path}: {window.image}: {cause}") from None
         side, (x1, y1, x2, y2) = self.transform.crop, window.box

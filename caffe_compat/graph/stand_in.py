@@ -72,10 +72,9 @@ class StandIn(Source):
             self.options = real.options
             if not guess and isinstance(real, ImageSource):
                 real.warn_of_unused(TRANSFORM_FIELDS)
-        self._item_shapes, self._real = None, real
+        self._real = real
         if isinstance(real, PairSource):
             real.read_options()
-            self._item_shapes = real.item_shapes
         self.has_labels = isinstance(real, ImageSource)  # if not, its other tops are guessed too
         self.guessed = False
         self.records: int | None = None  # how many it would read, if known
@@ -87,8 +86,8 @@ class StandIn(Source):
             self.records, self.basis = reader.feed.source.size, ", from its records"
 
     def setup(self, *shapes: Shape) -> None:
-        if self._item_shapes:
-            return self._set_up_pairs(self._item_shapes)
+        if isinstance(self._real, PairSource):
+            return self._set_up_pairs(self._real.item_shapes)
         first, *others = self.param.top
         if isinstance(self._real, BatchSource) and self._real.implied_shapes(GUESSES[0]):
             return self._set_up_implied(self._real)
@@ -105,9 +104,7 @@ class StandIn(Source):
         channels = self._known(transform_of(self._without_mean()))[0]
         records = [(channels or x[0], *x[1:]) for x in GUESSES]
         implied = [real.implied_shapes(record) or [] for record in records]
-        self.guessed = self.param.top[0] not in self.given and implied.count(implied[0]) < len(
-            implied
-        )
+        self.guessed = self.param.top[0] not in self.given and any(x != implied[0] for x in implied)
         shapes = map(self.given.get, self.param.top, implied[self.guess])
         self.shapes = [(self.options.batch_size, *x) if len(x) == 3 else x for x in shapes]
 

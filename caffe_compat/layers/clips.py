@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..data.clips import read_clip_mean
-from ..data.pairs import cut, resized
+from ..data.datum import resize_image
+from ..data.pairs import cut
 from ..data.standard import locate_data
 from ..data.transform import Transform, transform_options
 from ..proto.binary import Shape, describe
@@ -41,14 +42,11 @@ class ClipSource(PairSource):
 
     def clip(self, frames: Iterable[np.ndarray], words: list[int]) -> np.ndarray:
         """Resized and transformed, by the first of these words."""
-        clip, transform = (
-            np.stack([resized(frame, *self.size) for frame in frames], 1),
-            self.transform,
-        )
+        transform = self.transform
+        clip = np.stack([resize_image(frame, *self.size) for frame in frames], 1)
         if any(m not in (1, n) for m, n in zip(self.mean.shape, clip.shape, strict=False)):
-            raise ValueError(
-                f"it is {describe(clip.shape)}, but the mean {describe(self.mean.shape)}"
-            )
+            shapes = f"{describe(clip.shape)}, but the mean {describe(self.mean.shape)}"
+            raise ValueError(f"it is {shapes}")
         planes = (clip - self.mean).reshape(-1, *clip.shape[2:])
         corner = words[transform.mirror :] if transform.random_crop else None
         mirrored = transform.mirror and bool(words[0] % 2)

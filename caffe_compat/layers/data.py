@@ -56,6 +56,14 @@ class BatchSource(Source):
             self.definition.origin.at(self.options_name).at("source"), self.options.source
         )
 
+    def size_option(self, height: str, width: str) -> tuple[int, int]:
+        """The values of two fields, which are both 0 unless both are given."""
+        size = getattr(self.options, height), getattr(self.options, width)
+        if any(size) and not all(size):
+            raise self.error(f"give both {height} and {width}, or neither", self.options_name)
+        self.check_size([3, *(side or 1 for side in size)])
+        return size
+
     def warn_of_unused(self, fields: Sequence[str]) -> None:
         for field in filter(self.options.HasField, fields):
             cause = f"{field} has no effect here, as in Caffe; it belongs in transform_param"
@@ -141,10 +149,7 @@ class ImageData(ImageSource):
     def setup(self, *shapes: Shape) -> None:
         super().setup()
         options = self.options
-        if bool(options.new_height) != bool(options.new_width):
-            raise self.error("give both new_height and new_width, or neither", self.options_name)
-        size = options.new_height, options.new_width
-        self.check_size([3, *(side or 1 for side in size)])
+        size = self.size_option("new_height", "new_width")
         images, start = ImageList(self.source(), options.root_folder, options.is_color, *size), None
         if self.picks_at_random and not (options.new_height or self.transform.crop):
             # Its shape is that of the first image read, so look at the draws that lie ahead.
@@ -159,10 +164,14 @@ class ImageData(ImageSource):
         self.seek(self._start(stream))
 
     def _start(self, stream: RandomStream) -> Position:
-        random, skip = bool(self.transform.words_per_image), self.options.rand_skip
-        drawn = random, self.options.shuffle, skip, random, True
-        _, order_seed, skipped, seed, _ = (stream.word() if each else 0 for each in drawn)
-        return Position(seed, order_seed=order_seed, skipped=skipped % max(skip, 1))
+        return list_start(self.options, bool(self.transform.words_per_image), stream)
+
+
+def list_start(options: Any, is_random: bool, stream: RandomStream) -> Position:
+    """From the words that Caffe's ImageData draws. `is_random` if its transform draws any."""
+    drawn = is_random, options.shuffle, options.rand_skip, is_random, True
+    _, order_seed, skipped, seed, _ = (stream.word() if each else 0 for each in drawn)
+    return Position(seed, order_seed=order_seed, skipped=skipped % max(options.rand_skip, 1))
 
 
 class HostSource(BatchSource, BufferedSource):
@@ -174,6 +183,20 @@ class HostSource(BatchSource, BufferedSource):
     def prepare(self) -> None:
         for i, array in enumerate(self.next_arrays()):
             self.assign(i, staged(array, self.top(i).device))
+
+
+class PrefetchingSource(HostSource, ResumableSource):
+    """A source whose batches are made ahead of need, from its position on."""
+
+    def batches_from(self, start: Position) -> Iterator[list[np.ndarray]]:
+        raise NotImplementedError
+
+    def next_arrays(self) -> list[np.ndarray]:
+        batches = self._batches or self.batches_from(self.position)
+        self._batches = None  # so that an error on reading is raised again, not skipped
+        arrays, self._batches = next(batches), batches
+        self.position.records_read += self.options.batch_size
+        return arrays
 
 
 @register_layer("HDF5Data")
@@ -209,7 +232,7 @@ class HDF5Data(HostSource):
 
 
 @register_layer("WindowData")
-class WindowData(HostSource, ResumableSource):
+class WindowData(PrefetchingSource):
     """Random boxes from a window file, as R-CNN trains on. It has a `scale` of its own."""
 
     options_name = "window_data_param"
@@ -233,11 +256,8 @@ class WindowData(HostSource, ResumableSource):
         random = bool(self.windows.transform.words_per_image)
         self.seek(Position(seed=int(stream.words(2 + 2 * random)[int(random)])))
 
-    def next_arrays(self) -> list[np.ndarray]:
-        batches, self._batches = self._batches or self.windows.batches(self.position), None
-        arrays, self._batches = next(batches), batches
-        self.position.records_read += self.options.batch_size
-        return list(arrays)
+    def batches_from(self, start: Position) -> Iterator[list[np.ndarray]]:
+        return self.windows.batches(start)
 
 
 @register_layer("MemoryData")

@@ -13,12 +13,12 @@ from ..data.records import ahead
 from ..data.transform import Transform, transform_of
 from ..proto.binary import Shape, describe
 from ..rng.stream import RandomStream
-from .data import HostSource, ResumableSource
+from .data import PrefetchingSource, list_start
 
 _BATCHES_AHEAD = 3
 
 
-class PairSource(HostSource, ResumableSource):
+class PairSource(PrefetchingSource):
     """A subclass makes one `item` of a line of its list. Each batch may have a size of its own."""
 
     tops = (2, 2)
@@ -29,9 +29,8 @@ class PairSource(HostSource, ResumableSource):
         super().setup()
         self.read_options()
         self.transform = self.read_transform()
-        self.listing = PairList(
-            self.source(), getattr(self.options, self.root_field, ""), self.columns
-        )
+        root = getattr(self.options, self.root_field, "")
+        self.listing = PairList(self.source(), root, self.columns)
         # Its shapes are those of the first item read, so look at the draws that lie ahead.
         start = self.start(copy.deepcopy(self.context.noise.stream))
         first = self._item(next(self._lines(start)), [0] * self.words_per_item)
@@ -55,13 +54,6 @@ class PairSource(HostSource, ResumableSource):
         """Those of the `item` of an image of this size."""
         raise NotImplementedError
 
-    def size_option(self, height: str, width: str) -> tuple[int, int]:
-        size = getattr(self.options, height), getattr(self.options, width)
-        if any(size) and not all(size):
-            raise self.error(f"give both {height} and {width}, or neither", self.options_name)
-        self.check_size([side or 1 for side in size])
-        return size
-
     def centred(self, image: np.ndarray) -> np.ndarray:
         """Less the mean, and scaled."""
         mean = self.transform.mean
@@ -70,22 +62,12 @@ class PairSource(HostSource, ResumableSource):
         return (image - mean) * np.float32(self.transform.scale)
 
     def start(self, stream: RandomStream) -> Position:
-        """With the draws that Caffe makes for ImageData."""
-        random, skip = bool(self.words_per_item), self.options.rand_skip
-        drawn = random, self.options.shuffle, skip, random, True
-        _, order_seed, skipped, seed, _ = (stream.word() if each else 0 for each in drawn)
-        return Position(seed, order_seed=order_seed, skipped=skipped % max(skip, 1))
+        """Draw the seeds of its order and its transforms."""
+        return list_start(self.options, bool(self.words_per_item), stream)
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
         super().initialize(stream)
         self.seek(self.start(stream))
-
-    def next_arrays(self) -> list[np.ndarray]:
-        batches, self._batches = self._batches or self._read_from(self.position), None
-        arrays: list[np.ndarray] = next(batches)
-        self._batches = batches
-        self.position.records_read += self.options.batch_size
-        return arrays
 
     def _lines(self, start: Position) -> Iterator[Line]:
         lines, shuffled = self.listing.lines, self.options.shuffle
@@ -94,7 +76,7 @@ class PairSource(HostSource, ResumableSource):
         order = record_order(len(lines), shuffled, start.order_seed, first)
         return (lines[i] for i in islice(order, 0, None, ranks))
 
-    def _read_from(self, start: Position) -> Iterator[list[np.ndarray]]:
+    def batches_from(self, start: Position) -> Iterator[list[np.ndarray]]:
         lines, stream, pool = self._lines(start), start.stream(self.words_per_item), decoders()
 
         def read() -> list[np.ndarray]:

@@ -192,3 +192,15 @@ def test_an_interrupted_tool_leaves_nothing_that_looks_finished(
     run(command)
     assert len(records(made)) == count
     assert not list(Path("out").glob(".*"))
+
+
+def test_a_leveldb_that_another_program_has_open_is_not_called_damaged():
+    make_database(backend="LEVELDB")
+    program = "import plyvel; db = plyvel.DB('db'); print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(CaffeError, match="that nothing else has open"):
+            open_database(Path("db"), "LEVELDB")
+        other.communicate(b"\n")
+    assert open_database(Path("db"), "LEVELDB").size

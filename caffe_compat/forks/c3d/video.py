@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.clips import count_frames, read_frame, video_frames, whole_number
-from ...data.image_list import listed_path
+from ...data.clips import count_frames, video_frames, whole_number
+from ...data.image_list import listed_path, read_image
 from ...data.pairs import Line
 from ...layers.base import register_layer
 from ...layers.clips import ClipSource
@@ -28,11 +28,9 @@ class VideoData(ClipSource):
         return "image_data_param" if self.param.HasField("image_data_param") else "video_data_param"
 
     def read_options(self) -> None:
-        if (
-            self.param.image_data_param.HasField("mean_value")
-            and not self.param.transform_param.mean_file
-        ):
-            self.param.transform_param.mean_value[:] = [self.param.image_data_param.mean_value]
+        old, transform = self.param.image_data_param, self.param.transform_param
+        if old.HasField("mean_value") and not transform.mean_file:
+            transform.mean_value[:] = [old.mean_value]
         super().read_options()
         own = self.param.video_data_param
         if not (self.options.sampling_rate and own.max_sampling_rate and own.num_of_labels):
@@ -66,7 +64,7 @@ class VideoData(ClipSource):
         else:
             first = whole_number(line.words[1])
         numbers = range(first, first + self.length * rate, rate)
-        images = (read_frame(f"{path}/{n:06}.jpg", self.listing.path, True) for n in numbers)
+        images = (read_image(f"{path}/{n:06}.jpg", self.listing.path, True) for n in numbers)
         clip = self.clip(images if options.use_image else video_frames(path, numbers), words)
         return [clip, self._label(line.words[len(self.columns) - 1])]
 

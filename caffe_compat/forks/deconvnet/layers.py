@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ...data.pairs import Line, check_alike, resized
+from ...data.datum import resize_image
+from ...data.pairs import Line, check_alike
 from ...layers.base import Layer, register_layer
 from ...layers.labels import Classifying, Indexed
 from ...layers.op import Op
@@ -83,7 +84,7 @@ class ImageSegData(deeplab.ImageSegData):
     has_judge = False
 
     def at_new_size(self, line: Line, image: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-        return [resized(image, *self.size), resized(labels, *self.size, nearest=True)]
+        return [resize_image(image, *self.size), resize_image(labels, *self.size, nearest=True)]
 
 
 @register_layer("WindowSegData")

@@ -5,7 +5,8 @@ import io
 import numpy as np
 from torch import Tensor
 
-from ...data.pairs import Line, check_alike, cut, resized
+from ...data.datum import resize_image
+from ...data.pairs import Line, check_alike, cut
 from ...files import read_lines, write_atomically
 from ...layers.base import MANY, Layer, register_layer
 from ...layers.pairs import PairSource
@@ -27,11 +28,8 @@ class ImageSegData(PairSource):
         self.warn_of_unused(TRANSFORM_FIELDS)
         self.size = self.size_option("new_height", "new_width")
         self.label_type = enum_name(self.options, "label_type")
-        self.crop = (
-            options.crop_size or options.crop_height,
-            options.crop_size or options.crop_width,
-        )
         sides = options.crop_height, options.crop_width
+        self.crop = (options.crop_size, options.crop_size) if options.crop_size else sides
         if any(sides) and (options.crop_size or not all(sides)):
             raise self.error("give crop_size, or crop_height and crop_width", "transform_param")
         if options.HasField("mean_file"):
@@ -57,7 +55,7 @@ class ImageSegData(PairSource):
         return np.full_like(image[:1], np.clip(label, 0, 255))
 
     def at_new_size(self, line: Line, image: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
-        return [resized(image, *self.size), resized(labels, *self.size)]
+        return [resize_image(image, *self.size), resize_image(labels, *self.size)]
 
     def item(self, line: Line, words: list[int]) -> list[np.ndarray]:
         whole = self.listing.image(line, 0, self.options.is_color)
@@ -67,7 +65,8 @@ class ImageSegData(PairSource):
         if self.factors:
             factor = np.float32(self.factors[words.pop(0) % len(self.factors)])
             height, width = (int(np.float32(side) * factor) for side in image.shape[1:])
-            image, labels = resized(image, height, width), resized(labels, height, width, True)
+            image = resize_image(image, height, width)
+            labels = resize_image(labels, height, width, nearest=True)
         pads = [(0, max(a - b, 0)) for a, b in zip((0, *self.crop), image.shape, strict=True)]
         padding = np.clip(self.options.ignore_label, 0, 255)
         padded = [np.pad(self.centred(image), pads), np.pad(labels, pads, constant_values=padding)]

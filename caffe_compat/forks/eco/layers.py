@@ -71,13 +71,10 @@ class VideoData(video.VideoData):
         if not self.options.length_first:
             return super().segment(folder, first, word)
         numbers = first + self.step * np.arange(self.frames)
-        shifts = (
-            Twister(word).words(self.frames)
-            % self.step
-            * (self.options.rand_step and self.training)
-        )
+        if self.options.rand_step and self.training:
+            numbers = numbers + Twister(word).words(self.frames) % self.step
         frames: list[np.ndarray] = []
-        for number in (numbers + shifts).tolist():
+        for number in numbers.tolist():
             try:
                 frames.append(self.frame(folder, number))
             except ValueError:  # past a video's end, the fork repeats the last frame

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ...data.pairs import Line, check_alike, cut, resized
+from ...data.datum import resize_image
+from ...data.pairs import Line, check_alike, cut
 from ...layers.loss import PairLoss
 from ...layers.pairs import PairSource
 from ...proto.binary import Shape
@@ -37,7 +38,7 @@ class EdgeSource(PairSource):
     def item(self, line: Line, words: list[int]) -> list[np.ndarray]:
         image = self.listing.image(line, 0, self.options.is_color)
         check_alike(image, edges := self.listing.image(line, 1, colour=False))
-        image, edges = resized(image, *self.size), resized(edges, *self.size)
+        image, edges = resize_image(image, *self.size), resize_image(edges, *self.size)
         arrays = [self.centred(image), self.targets(edges / np.float32(255))]
         mirrored = self.transform.mirror and words.pop(0) % 2
         return cut(arrays, self.crop, words, mirrored)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...data.datum import resize_image
 from ...data.feed import Position
-from ...data.pairs import Line, check_alike, cut, resized
+from ...data.pairs import Line, check_alike, cut
 from ...layers.base import register_layer
 from ...layers.pairs import PairSource
 from ...proto.binary import Shape
@@ -39,9 +40,9 @@ class DenseImageData(PairSource):
 
     def item(self, line: Line, words: list[int]) -> list[np.ndarray]:
         height, width = self.size
-        image = resized(self.listing.image(line, 0, self.options.is_color), height, width)
+        image = resize_image(self.listing.image(line, 0, self.options.is_color), height, width)
         labels = self.listing.image(line, 1, colour=False)
-        labels = resized(labels, height // self.divisor, width // self.divisor, nearest=True)
+        labels = resize_image(labels, height // self.divisor, width // self.divisor, nearest=True)
         if self.divisor == 1:
             check_alike(image, labels)
         mirrored = self.options.mirror and words[0] % 2

@@ -3,30 +3,27 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from ...data.convert import listed_records
 from ...data.datum import Colour, decode_image, encode_image, resize_image
 from ...data.image_list import listed_path, read_listed
 from ...data.records import Record
-from ...errors import CaffeError, line_error
+from ...errors import line_error
 from ...files import read_lines
 from ...glog import log
-from ...proto.binary import Shape, describe
+from ...proto.binary import Shape
 from ...proto.schema import AnnotatedDatum
 from .annotations import add_objects
 from .boxes import f32
 
-Entry = tuple[str, str]  # an image's path, and its label or the path of its objects' file
 
-_AT_ONCE = 256
-
-
-def read_entries(path: Path, has_boxes: bool) -> list[Entry]:
+def read_entries(path: Path, has_boxes: bool) -> list[Record]:
+    """Each image's path, with its label or the path of its objects' file."""
     pattern, second = (
         (r"(\S+(?=\s+\S+$)|.+?\.\w+)\s+(.+)", "that of its objects' file")
         if has_boxes
@@ -36,7 +33,7 @@ def read_entries(path: Path, has_boxes: bool) -> list[Entry]:
     for number, line in read_lines(path):
         if not (match := re.fullmatch(pattern, line.replace("\\", "/"))):
             raise line_error(path, number, line, f"expected an image's path, then {second}")
-        entries.append((match[1], match[2]))
+        entries.append((os.fsencode(match[1]), os.fsencode(match[2])))
     return entries
 
 
@@ -51,40 +48,19 @@ class Converter:
     label_type: str | None  # None for plain labels
     labels: Mapping[str, int]
 
-    def records(self, entries: list[Entry], check_size: bool) -> Iterator[Record]:
-        """As in the fork, an image that cannot be read is left out with a warning."""
-        written, first = 0, None
-        with ThreadPoolExecutor() as pool:
-            parts = (entries[i : i + _AT_ONCE] for i in range(0, len(entries), _AT_ONCE))
-            results = (result for part in parts for result in pool.map(self._convert, part))
-            for i, ((name, _), result) in enumerate(zip(entries, results, strict=True)):
-                if not result:
-                    continue
-                value, shape = result
-                first = first or shape
-                if check_size and shape != first:
-                    sizes = f"{describe(shape)}, and the first {describe(first)}"
-                    raise CaffeError(f"{self.listing}: {name} is {sizes}")
-                written += 1
-                yield b"%08d_%s" % (i, os.fsencode(name)), value
-        if not written:
-            raise CaffeError(f"{self.listing}: it lists no image that can be read")
-        log.info(f"Processed {written} files.")
+    def records(self, entries: list[Record], check_size: bool) -> Iterator[Record]:
+        return listed_records(self.listing, entries, self._convert, check_size)
 
-    def _convert(self, entry: Entry) -> tuple[bytes, Shape] | None:
-        (name, label), record = entry, AnnotatedDatum()
+    def _convert(self, entry: Record) -> tuple[bytes, Shape]:
+        (name, label), record = map(os.fsdecode, entry), AnnotatedDatum()
         datum, own = record.datum, Path(name).suffix[1:].lower()
-        try:
-            content = read_listed(self.root + name, self.listing)
-            original = decode_image(content, self.colour)
-            image, encoding = self._resized(original), self.encoding or own
-            if self.encoding is None:
-                content = image.tobytes()
-            elif any(self.size + self.limits) or encoding not in (own, own.replace("jpeg", "jpg")):
-                content = encode_image(image, encoding)
-        except ValueError as cause:
-            log.warning(f"{self.listing}: {name}: left out: {cause}")
-            return None
+        content = read_listed(self.root + name, self.listing)
+        original = decode_image(content, self.colour)
+        image, encoding = self._resized(original), self.encoding or own
+        if self.encoding is None:
+            content = image.tobytes()
+        elif any(self.size + self.limits) or encoding not in (own, own.replace("jpeg", "jpg")):
+            content = encode_image(image, encoding)
         datum.channels, datum.height, datum.width = image.shape
         datum.data, datum.encoded = content, self.encoding is not None
         datum.label = -1 if self.label_type else int(label)
@@ -100,7 +76,7 @@ class Converter:
     def _resized(self, image: np.ndarray) -> np.ndarray:
         (least, most), (shorter, longer) = self.limits, sorted(image.shape[1:])
         if not least and not most:
-            return resize_image(image, *self.size) if all(self.size) else image
+            return resize_image(image, *self.size)
         scale = f32(max(least, shorter)) / shorter
         if most and int(scale * longer) > most:
             scale = f32(most) / longer

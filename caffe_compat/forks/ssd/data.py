@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -12,12 +13,12 @@ from google.protobuf.message import DecodeError
 from ...data.database import open_database
 from ...data.datum import unpack_datum
 from ...data.feed import Position
-from ...data.reader import decoders
+from ...data.reader import check_one_shape, decoders
 from ...data.records import Record, ahead
 from ...data.transform import transform_of
 from ...layers.base import register_layer
-from ...layers.data import HostSource, ResumableSource
-from ...proto.binary import Shape, describe
+from ...layers.data import PrefetchingSource
+from ...proto.binary import Shape
 from ...proto.definitions import NetDefinition
 from ...proto.schema import TRAIN, AnnotatedDatum, Sampler, enum_name
 from ...proto.upgrade_v0 import TRANSFORM_FIELDS
@@ -35,7 +36,7 @@ _TRANSFORMS = "resize_param noise_param distort_param expand_param emit_constrai
 
 
 @register_layer("AnnotatedData")
-class AnnotatedData(HostSource, ResumableSource):
+class AnnotatedData(PrefetchingSource):
     """Its labels are (1, 1, n, 8) rows of image, class, instance, corners and difficulty.
 
     With no object in a batch, they are one row of -1. Records without boxes give plain labels.
@@ -67,11 +68,8 @@ class AnnotatedData(HostSource, ResumableSource):
 
     def implied_shapes(self, record: Shape) -> list[Shape]:
         self._check_options()
-        options, size, (channels, *sides) = (
-            self.param.transform_param,
-            self.options.batch_size,
-            record,
-        )
+        options, size = self.param.transform_param, self.options.batch_size
+        channels, *sides = record
         if options.HasField("resize_param"):
             resize = options.resize_param
             height, width = fitted_size(resize, *sides)
@@ -93,12 +91,10 @@ class AnnotatedData(HostSource, ResumableSource):
     def resume(self, carried: list[list[float]]) -> None:
         self._state, self._batches = [list(map(int, part)) for part in carried], None
 
-    def next_arrays(self) -> list[np.ndarray]:
-        batches, self._batches = self._batches or self._read_from(self.position, self._state), None
-        arrays, self._state = next(batches)
-        self._batches = batches
-        self.position.records_read += self.options.batch_size
-        return list(arrays[: len(self.shapes)])
+    def batches_from(self, start: Position) -> Iterator[list[np.ndarray]]:
+        for arrays, state in self._read_from(start, self._state):
+            self._state = state
+            yield arrays[: len(self.shapes)]
 
     def trial_window(self, sampler: Sampler, example: "Example", draws: Draws) -> list[f32]:
         return random_window(sampler, draws)
@@ -148,15 +144,10 @@ class AnnotatedData(HostSource, ResumableSource):
             for i, (record, (stored, image)) in enumerate(zip(records, decoded, strict=True)):
                 objects, is_encoded = _objects(stored, i), stored.datum.encoded
                 examples.append(Example(image, objects, is_encoded, options, self.least_side))
-                try:
+                with self.database.blaming(record):
                     self.augment(examples[-1], draws, stream.words(self._words_per_image).tolist())
-                except ValueError as cause:
-                    raise self.database.error(record[0], str(cause)) from None
             images, state = list(pool.map(self._rendered, records, examples)), draws.finish()
-            for record, image in zip(records, images, strict=True):
-                if image.shape != images[0].shape:
-                    shapes = f"{describe(image.shape)}, in a batch of {describe(images[0].shape)}"
-                    raise self.database.error(record[0], f"it is {shapes}")
+            check_one_shape(self.database, records, images)
             if self.has_boxes:
                 rows = np.concatenate([example.objects for example in examples])
                 labels = (rows if len(rows) else np.full((1, 8), -1, f32))[None, None]
@@ -167,51 +158,43 @@ class AnnotatedData(HostSource, ResumableSource):
         return ahead(read, _BATCHES_AHEAD)
 
     def _decoded(self, record: Record) -> tuple[AnnotatedDatum, np.ndarray]:
-        try:
+        with self.database.blaming(record), suppress(DecodeError):
             stored = AnnotatedDatum.FromString(record[1])
             if stored.HasField("datum"):
                 return stored, unpack_datum(stored.datum, self.transform.colour)[0]
-        except ValueError as cause:
-            raise self.database.error(record[0], str(cause)) from None
-        except DecodeError:
-            pass
-        raise self.database.error(
-            record[0], "it is not an AnnotatedDatum, as convert_annoset makes"
-        )
+        cause = "it is not an AnnotatedDatum, as convert_annoset makes"
+        raise self.database.error(record[0], cause)
 
     def _rendered(self, record: Record, example: "Example") -> np.ndarray:
-        try:
+        with self.database.blaming(record):
             return example.render(self.transform)
-        except ValueError as cause:
-            raise self.database.error(record[0], str(cause)) from None
 
     def _check_options(self) -> None:
         options = self.param.transform_param
         resize, distort, noise = options.resize_param, options.distort_param, options.noise_param
+
+        def refuse(field: str, cause: str) -> NoReturn:
+            raise self.error(cause, "transform_param", field)
+
+        if any(self._crop) and not all(self._crop):
+            refuse("crop_h", "give both crop_h and crop_w")
+        if options.HasField("resize_param") and not (resize.height and resize.width):
+            refuse("resize_param", "it needs a height and a width")
         is_small = enum_name(resize, "resize_mode") == "FIT_SMALL_SIZE"
+        if is_small and self.options.batch_size > 1 and not all(self._crop):
+            refuse("resize_param", "FIT_SMALL_SIZE needs a batch_size of 1, or a crop")
         ranges = [(0.0, distort.brightness_delta), (0.0, distort.hue_delta)]
         ranges += [(distort.contrast_lower, distort.contrast_upper)]
         ranges += [(distort.saturation_lower, distort.saturation_upper)]
-        faults = {
-            ("crop_h", "give both crop_h and crop_w"): any(self._crop) and not all(self._crop),
-            ("resize_param", "it needs a height and a width"): options.HasField("resize_param")
-            and not (resize.height and resize.width),
-            ("resize_param", "FIT_SMALL_SIZE needs a batch_size of 1, or a crop"): is_small
-            and self.options.batch_size > 1
-            and not all(self._crop),
-            ("distort_param", "no delta or lower bound may be negative, or above its upper"): any(
-                not 0 <= low <= high < math.inf for low, high in ranges
-            ),
-            ("expand_param", "max_expand_ratio must be from 1 to 100"): not (
-                1 <= options.expand_param.max_expand_ratio <= 100
-            ),
-            ("noise_param", "convert_to_lab is not supported"): noise.convert_to_lab,
-            ("noise_param", "saltpepper needs a value, and a fraction to 1"): noise.saltpepper
-            and not (noise.saltpepper_param.value and 0 <= noise.saltpepper_param.fraction <= 1),
-        }
-        for (field, cause), is_found in faults.items():
-            if is_found:
-                raise self.error(cause, "transform_param", field)
+        if not all(0 <= low <= high < math.inf for low, high in ranges):
+            refuse("distort_param", "no delta or lower bound may be negative, or above its upper")
+        if not 1 <= options.expand_param.max_expand_ratio <= 100:
+            refuse("expand_param", "max_expand_ratio must be from 1 to 100")
+        if noise.convert_to_lab:
+            refuse("noise_param", "convert_to_lab is not supported")
+        specks = noise.saltpepper_param
+        if noise.saltpepper and not (specks.value and 0 <= specks.fraction <= 1):
+            refuse("noise_param", "saltpepper needs a value, and a fraction to 1")
         for i, each in enumerate(self.param.annotated_data_param.batch_sampler):
             sampler, place = each.sampler, ("annotated_data_param", ("batch_sampler", i))
             if not 0 < sampler.min_scale <= sampler.max_scale <= 1:

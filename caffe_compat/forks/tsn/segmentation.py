@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from ...data.datum import resize_image
 from ...data.feed import Position
-from ...data.pairs import Line, check_alike, cut, resized
+from ...data.pairs import Line, check_alike, cut
 from ...layers.base import register_layer
 from ...layers.pairs import PairSource
 from ...proto.binary import Shape
@@ -34,10 +35,8 @@ class SegData(PairSource):
     def read_options(self) -> None:
         options = self.param.transform_param
         self.ratios = list(options.scale_ratios) or [1, 1]
-        self.upper = (
-            options.upper_size or options.upper_height,
-            options.upper_size or options.upper_width,
-        )
+        sides = options.upper_height, options.upper_width
+        self.upper = (options.upper_size, options.upper_size) if options.upper_size else sides
         if len(self.ratios) != 2 or not 0 < self.ratios[0] <= self.ratios[1] <= 100:
             cause = "give two scale_ratios, the least and then the most, above 0 and up to 100"
             raise self.error(cause, "transform_param", "scale_ratios")
@@ -61,7 +60,7 @@ class SegData(PairSource):
             height, width = (int(side * ratio + 0.5) for side in image.shape[1:])
             if not all(crop := self._crop(height, width)):
                 raise ValueError(f"scaled to {height} x {width}, it is smaller than its stride")
-            scaled = [resized(image, height, width), resized(labels, height, width, nearest=True)]
+            scaled = [resize_image(image, height, width), resize_image(labels, height, width, True)]
             pixels, classes = cut(scaled, crop, corner, self.transform.mirror and mirror % 2)
             if np.bincount(classes.ravel()).max() <= 0.8 * classes.size:
                 break

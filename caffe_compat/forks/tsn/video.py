@@ -6,9 +6,11 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor, nn
 
-from ...data.clips import read_frame, whole_number
+from ...data.clips import whole_number
+from ...data.datum import resize_image
 from ...data.feed import Position
-from ...data.pairs import Line, resized
+from ...data.image_list import read_image
+from ...data.pairs import Line
 from ...layers.base import MANY, Layer, register_layer
 from ...layers.op import Op
 from ...layers.pairs import PairSource
@@ -74,10 +76,8 @@ class VideoData(PairSource):
         return Position(seed, order_seed=order_seed)
 
     def item_shapes(self, height: int, width: int) -> list[Shape]:
-        crop, depth = (
-            self.param.transform_param.crop_size,
-            2 if self.is_flow else 1 if self.options.grayscale else 3,
-        )
+        crop = self.param.transform_param.crop_size
+        depth = 2 if self.is_flow else 1 if self.options.grayscale else 3
         sides = (crop, crop) if crop else self.size if all(self.size) else (height, width)
         return [(depth * self.frames * self.options.num_segments, *sides), (1, 1, 1)]
 
@@ -95,23 +95,20 @@ class VideoData(PairSource):
         return [self.transformed(np.concatenate(segments), words), np.full((1, 1, 1), label)]
 
     def offset_if_short(self, start: int) -> int:
-        """Of a segment that starts here and has fewer than `new_length` frames."""
+        """Where to read a segment that starts here, and has fewer than `new_length` frames."""
         return 0
 
     def names(self, number: int) -> list[str]:
-        """Those of a frame's files."""
-        return (
-            [self.pattern % (axis, number) for axis in "xy"]
-            if self.is_flow
-            else [self.pattern % number]
-        )
+        """The names of a frame's files."""
+        if self.is_flow:
+            return [self.pattern % (axis, number) for axis in "xy"]
+        return [self.pattern % number]
 
     def frame(self, folder: str, number: int) -> np.ndarray:
         colour = not (self.is_flow or self.options.grayscale)
-        images = (
-            read_frame(f"{folder}/{name}", self.listing.path, colour) for name in self.names(number)
-        )
-        return np.concatenate([resized(image, *self.size) for image in images])
+        paths = (f"{folder}/{name}" for name in self.names(number))
+        images = (read_image(path, self.listing.path, colour) for path in paths)
+        return np.concatenate([resize_image(image, *self.size) for image in images])
 
     def segment(self, folder: str, first: int, word: int) -> np.ndarray:
         return np.concatenate([self.frame(folder, first + i) for i in range(self.frames)])
@@ -129,16 +126,15 @@ class VideoData(PairSource):
             top, left, height, width = self.window(planes.shape[1:], words)
             planes = planes[:, top : top + height, left : left + width]
             if (height, width) != (crop, crop):
-                planes = np.concatenate([resized(plane[None], crop, crop) for plane in planes])
+                planes = np.concatenate([resize_image(plane[None], crop, crop) for plane in planes])
             if options.mean_file:
                 mean = (mean if options.multi_scale else mean[:, top:, left:])[:, :crop, :crop]
         planes, mirrored = planes.astype(np.float32), options.mirror and words[0] % 2
         if mirrored and options.is_flow:
             across = self.horizontal(len(planes))
             planes[across] = 255 - planes[across]
-        planes = (planes - np.tile(mean, (len(planes) // len(mean), 1, 1))) * np.float32(
-            options.scale
-        )
+        mean = np.tile(mean, (len(planes) // len(mean), 1, 1))
+        planes = (planes - mean) * np.float32(options.scale)
         return planes[..., ::-1] if mirrored else planes
 
     def window(self, sides: Shape, words: list[int]) -> tuple[int, int, int, int]:
@@ -150,10 +146,7 @@ class VideoData(PairSource):
         if not self.training:
             return (sides[0] - crop) // 2, (sides[1] - crop) // 2, crop, crop
         if options.multi_scale:
-            scaled = (
-                np.float32(min(sides)) * np.float32(ratio)
-                for ratio in options.scale_ratios or _SCALES
-            )
+            scaled = np.float32(min(sides)) * np.array(options.scale_ratios or _SCALES, np.float32)
             lengths = [crop if abs(int(n) - crop) < 3 else max(int(n), 1) for n in scaled]
             pairs = product(enumerate(lengths), repeat=2)
             sizes = [(h, w) for (i, h), (j, w) in pairs if abs(i - j) <= options.max_distort]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.clips import read_frame, video_frames, whole_number
-from ...data.image_list import listed_path
+from ...data.clips import video_frames, whole_number
+from ...data.image_list import listed_path, read_image
 from ...data.pairs import Line
 from ...layers.base import Layer, register_layer
 from ...layers.clips import ClipSource
@@ -31,10 +31,8 @@ class NdConvolution(Convolution):
     honours, has_judge, computes_as = ("convolution_param",), False, Convolution
 
     def setup(self, *shapes: Shape) -> None:
-        options, window = (
-            self.param.convolution_param,
-            _window(self, "convolution_param", shapes[0]),
-        )
+        options = self.param.convolution_param
+        window = _window(self, "convolution_param", shapes[0])
         options.kernel_size[:], options.stride[:], options.pad[:] = window
         super().setup(*shapes)
 
@@ -72,5 +70,5 @@ class VideoData(ClipSource):
             frames = video_frames(path, range(first, first + self.length), colour)
         else:
             names = (f"{path}/image_{first + i:04}.jpg" for i in range(self.length))
-            frames = (read_frame(name, listing, colour) for name in names)
+            frames = (read_image(name, listing, colour) for name in names)
         return [self.clip(frames, words), np.array(label)]
