@@ -110,14 +110,14 @@ def excerpt(text: str, width: int = 60) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch has a class for it on a GPU, but on the CPU only a text."""
+    """By its text, since PyTorch's CPU allocator and Triton both raise a bare RuntimeError."""
     signs = "out of memory", "can't allocate memory", "not enough memory"  # the last is Windows's
     said = any(sign in str(error) for sign in signs)
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and said)
 
 
 def summary(error: BaseException) -> str:
-    """A library's error in one line. If it arose while another was handled, that is the cause."""
+    """A library's error in one line. Of a chain of errors, it gives the one that came first."""
     while error.__context__ and not error.__suppress_context__:
         error = error.__context__
     return excerpt(f"{type(error).__name__}: {error}".strip().split("\n")[0], 200)

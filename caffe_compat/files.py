@@ -1,4 +1,4 @@
-"""Reading files with a clear error, and writing them whole or not at all, at no file's cost."""
+"""Reading files with a clear error, and writing them whole or not at all, losing no other file."""
 
 import filecmp
 import os
@@ -18,7 +18,7 @@ StrPath = str | os.PathLike[str]
 Chunk = bytes | memoryview
 
 _PIECE = 2**16  # for larger writes Linux seeks large pages, which can take five times as long
-_STEM = 56  # so many characters of a name leave room for more, even at four bytes each
+_STEM = 56  # characters of a file's name that go into its staging folder's, of 255 bytes at most
 _SET_ASIDE = "set-aside"
 _MARK = "user.caffe-compat"  # the extended attribute by which an Output knows its earlier files
 
@@ -52,7 +52,7 @@ def diagnose(content: bytes) -> str:
 
 
 def decode(content: bytes, path: StrPath) -> str:
-    """The text of a file. Comments come in every encoding."""
+    """The text of a file. Bytes that are not UTF-8 are kept, since comments often have them."""
     if cause := diagnose(content):
         raise CaffeError(f"{path}: {cause}")
     if b"\0" in content:
@@ -183,7 +183,7 @@ class Output:
                     shutil.copyfileobj(source, sink)
             elif not self._overwrites and path.exists() and filecmp.cmp(new, path, shallow=False):
                 with suppress(OSError):
-                    path.touch()  # for make
+                    path.touch()  # so that `make` takes it to be up to date
             else:
                 real = _behind_link(path)
                 if real.parent != stage.parent:  # it may be on another disk
@@ -191,7 +191,7 @@ class Output:
                 self._finish(new, real)
                 moves[new] = real
         earlier = [] if self._overwrites else list(filter(Path.exists, moves.values()))
-        if not all(map(self._wrote, earlier)):  # all go, since one may need another
+        if not all(map(self._wrote, earlier)):  # they move together, as one may name another
             for path, place in set_aside(*earlier).items():
                 log.warning(printable(f"The earlier {path} is set aside as {place}"))
         for new, real in moves.items():
@@ -205,14 +205,14 @@ class Output:
             os.fsync(file.fileno())
         if not self._overwrites:
             with suppress(OSError, AttributeError):  # not every system has such attributes
-                # The kernel's stamps are coarse: an edit in the same tick would keep this one.
+                # A finer time than the kernel's, so that an edit in the same tick still changes it.
                 os.utime(new, ns=(time.time_ns(),) * 2)
                 os.setxattr(new, _MARK, self._mark(new))
         if old.exists():
             for owner in old.stat().st_uid, -1:  # the group alone, if the owner cannot be kept
                 with suppress(OSError, AttributeError):
                     os.chown(new, owner, old.stat().st_gid)
-            with suppress(OSError):  # nor has every disk modes
+            with suppress(OSError):  # not every disk has modes
                 shutil.copymode(old, new)
 
     def _mark(self, path: Path) -> bytes:

@@ -26,7 +26,7 @@ def is_per_channel(layer: Scale | Bias, channel_axes: Collection[int] = (1,)) ->
 def gain_and_shift(
     layers: Iterable[Layer], shift: Tensor | None = None, dtype: torch.dtype = torch.float32
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Of adding `shift` and then running these layers, with BatchNorm's stored statistics.
+    """What it amounts to, to add `shift` and then run these layers on their stored statistics.
 
     None stands for a gain of 1, or a shift of 0.
     """

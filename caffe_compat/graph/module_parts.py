@@ -40,7 +40,7 @@ class Blobs(Sequence[Tensor]):
 
 
 class Averages(Blobs):
-    """A BatchNorm's. torch keeps finished averages, so the third, which divides them, is 1.
+    """A BatchNorm's blobs. torch keeps finished averages, so the third, which divides them, is 1.
 
     A user who indexes it may write to that blob. So it then adds itself to `lent`, the list of
     those that the net calls `settle` on before each use.
@@ -131,9 +131,8 @@ def is_ours(module: nn.Module) -> bool:
 def is_watched(module: nn.Module) -> bool:
     """Whether a user's code sees what goes into a layer, or comes out of it."""
     forward = module._forward_hooks or module._forward_pre_hooks
-    return bool(forward or module._backward_hooks or module._backward_pre_hooks) or not is_ours(
-        module
-    )
+    backward = module._backward_hooks or module._backward_pre_hooks
+    return bool(forward or backward) or not is_ours(module)
 
 
 def submodules(
@@ -148,9 +147,8 @@ def submodules(
         return
     if isinstance(layer, Dropout) and layer.context.noise.stream.chosen:
         noise = Noise(layer.context.noise.stream)
-        module: nn.Module = SeededDropout(
-            layer.ratio, layer.scale_train, noise, layer.context.index
-        )
+        index = layer.context.index
+        module: nn.Module = SeededDropout(layer.ratio, layer.scale_train, noise, index)
     else:
         module = op.module({each.attribute: each.value for each in held})
     blobs = [each.attribute for each in held[: sum(len(x.blob_specs) for x in node.layers)]]

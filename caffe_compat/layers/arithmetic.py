@@ -4,8 +4,8 @@ import operator
 
 from ..ops import arithmetic as ops
 from ..proto.binary import Shape, describe
-from ..proto.schema import BiasParameter, FillerParameter, ScaleParameter, enum_name
-from .base import MANY, Layer, register_layer
+from ..proto.schema import BiasParameter, ScaleParameter, enum_name
+from .base import MANY, Layer, filler_or, register_layer
 from .op import Op
 
 
@@ -41,8 +41,7 @@ class Scale(Broadcasting):
         options = self.param.scale_param
         shape = self.operand_shape(options, *shapes)
         if len(shapes) == 1:
-            filler = options.filler if options.HasField("filler") else FillerParameter(value=1)
-            self.add_blob("weight", shape, filler)
+            self.add_blob("weight", shape, filler_or(options, "filler", 1))
         if options.bias_term:
             self.add_blob("bias", shape, options.bias_filler)
 

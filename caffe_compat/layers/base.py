@@ -68,7 +68,7 @@ class Layer(nn.Module):
     has_fillers: ClassVar[bool] = True
     # False if `forward` does work on the host, which replaying a graph would skip.
     replayable = True
-    # A base class whose maths this one leaves unchanged. It does not hold for subclasses.
+    # A base class whose maths this one leaves unchanged. Subclasses do not inherit the claim.
     computes_as: ClassVar[type["Layer"]]
     # For a fork's layer: the fields of forks that it reads, as "block" or "block.field".
     honours: ClassVar[tuple[str, ...]] = ()
@@ -147,7 +147,7 @@ class Layer(nn.Module):
         return self.phase_is_fixed
 
     def multiply_adds(self, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int | None:
-        """Of a forward pass. None leaves it to torch to count them, by running the op."""
+        """How many a forward pass takes. None leaves it to torch, which runs the op to count."""
         return None if any(len(spec.shape) > 1 for spec in self.blob_specs) else 0
 
     @cached_property
@@ -188,6 +188,11 @@ class Layer(nn.Module):
             self.register_parameter(name, nn.Parameter(placeholder))
         else:
             self.register_buffer(name, placeholder)
+
+    def hold_op_buffers(self) -> None:
+        """Take over the buffers of the op's module, so that they move with the net."""
+        for name, buffer in self._maths.named_buffers():
+            self.register_buffer(name, buffer, persistent=False)
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
         own = [*self.named_parameters(remove_duplicate=False), *self.named_buffers()]
@@ -304,6 +309,11 @@ class Layer(nn.Module):
 
     def extra_repr(self) -> str:
         return ", ".join(f"{spec.name}={describe(spec.shape)}" for spec in self.blob_specs)
+
+
+def filler_or(options: Any, field: str, constant: float) -> FillerParameter:
+    """The filler in this field or, if none is given, a constant one."""
+    return getattr(options, field) if options.HasField(field) else FillerParameter(value=constant)
 
 
 def as_tuple(tops: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]:

@@ -23,7 +23,7 @@ class Indexed(Layer):
     """Its op is given `indices`, which notes the lowest and highest. `check` judges them."""
 
     extreme_indices: Tensor
-    limit: int
+    limit = 1  # how many there are to choose from, once `indices` has been called
     fault = "it was given index {:g}, but has {} to choose from"
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:

@@ -67,10 +67,8 @@ class InfogainLoss(LogLoss):
             raise self.error(f"its matrix is {describe(matrix)}, for {self.classes} classes")
 
     def op(self) -> Op:
-        op = super().op()
-        return (
-            op if len(self.param.bottom) > 2 else Op(ops.InfogainLoss, self.classes, **op.options)
-        )
+        op, is_given = super().op(), len(self.param.bottom) > 2
+        return op if is_given else Op(ops.InfogainLoss, self.classes, **op.options)
 
     def op_tensors(self) -> dict[str, Tensor]:
         if len(self.param.bottom) > 2:

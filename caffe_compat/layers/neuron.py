@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from ..ops import neuron as ops
 from ..proto.binary import Shape, describe
-from ..proto.schema import FillerParameter
-from .base import Layer, register_layer
+from .base import Layer, filler_or, register_layer
 from .op import Op
 
 
@@ -84,7 +83,7 @@ class PReLU(Neuron):
         options = self.param.prelu_param
         if len(shapes[0]) < 2:
             raise self.error(f"its bottom, {describe(shapes[0])}, has no channel axis")
-        filler = options.filler if options.HasField("filler") else FillerParameter(value=0.25)
+        filler = filler_or(options, "filler", 0.25)
         self.add_blob("weight", () if options.channel_shared else shapes[0][1:2], filler)
 
     def op(self) -> Op:

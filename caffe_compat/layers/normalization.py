@@ -10,8 +10,8 @@ from torch.compiler import is_exporting
 from ..ops import normalization as ops
 from ..ops.tensors import widen
 from ..proto.binary import Shape, describe
-from ..proto.schema import FillerParameter, enum_name
-from .base import Layer, register_layer
+from ..proto.schema import enum_name
+from .base import Layer, filler_or, register_layer
 from .op import Op
 
 ENDLESS = 10**6  # batches: so many that no first value is left in a moving average
@@ -37,16 +37,10 @@ class BatchNorm(Layer):
         self.count = math.prod(shapes[0]) // self.channels
         for name, size in ("mean", self.channels), ("variance", self.channels), ("factor", 1):
             self.add_blob(name, (size,), learned=False)
-        self.scale_bias = options.scale_bias or any(
-            map(options.HasField, ("scale_filler", "bias_filler"))
-        )
+        has_filler = options.HasField("scale_filler") or options.HasField("bias_filler")
+        self.scale_bias = options.scale_bias or has_filler
         if self.scale_bias:
-            filler = (
-                options.scale_filler
-                if options.HasField("scale_filler")
-                else FillerParameter(value=1)
-            )
-            self.add_blob("weight", (self.channels,), filler)
+            self.add_blob("weight", (self.channels,), filler_or(options, "scale_filler", 1))
             self.add_blob("bias", (self.channels,), options.bias_filler)
         for i, spec in enumerate(self.param.param[:3]):
             if spec.lr_mult:

@@ -26,7 +26,7 @@ _IMPURE_STEPS = "STORE_GLOBAL", "IMPORT_NAME"
 
 
 def can_replay(module: nn.Module, shapes: Sequence[Shape]) -> bool:
-    """The module is a copy, which this spoils."""
+    """This moves the module to the meta device, so it must be given a copy."""
     functions: dict[CodeType, FrameType] = {}
     previous = sys.getprofile()
     try:
@@ -54,9 +54,8 @@ class _OnlyMeta(TorchDispatchMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **kwargs or {})
-        if any(
-            isinstance(x, Tensor) and not x.is_meta for x in tree_leaves((args, kwargs, result))
-        ):
+        leaves = tree_leaves((args, kwargs, result))
+        if any(isinstance(x, Tensor) and not x.is_meta for x in leaves):
             raise RuntimeError("it uses a tensor on the host")
         return result
 
@@ -86,9 +85,8 @@ def _is_users(frame: FrameType) -> bool:
     caller = frame.f_back  # the collector, and torch's meta kernels, call others' code too
     while caller and caller.f_code.co_name != "__torch_dispatch__":
         caller = caller.f_back
-    return not caller and all(
-        getattr(x, "__code__", None) is not frame.f_code for x in gc.callbacks
-    )
+    is_collecting = any(getattr(x, "__code__", None) is frame.f_code for x in gc.callbacks)
+    return not caller and not is_collecting
 
 
 def _is_pure(frame: FrameType) -> bool:
@@ -96,12 +94,11 @@ def _is_pure(frame: FrameType) -> bool:
     code = frame.f_code
     outer = [frame.f_locals.get(name) for name in code.co_freevars]
     for step in _steps(code):
-        if step.opname in _IMPURE_STEPS or (
-            step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-        ):
+        kind, name = step.opname, step.argval
+        if kind in _IMPURE_STEPS or (kind == "STORE_DEREF" and name in code.co_freevars):
             return False
-        if step.opname == "LOAD_GLOBAL" and not (
-            step.argval not in _IMPURE_BUILTINS and _is_constant(frame.f_globals.get(step.argval))
+        if kind == "LOAD_GLOBAL" and (
+            name in _IMPURE_BUILTINS or not _is_constant(frame.f_globals.get(name))
         ):
             return False
     return all(isinstance(x, Tensor | nn.Module) or _is_constant(x) for x in outer)

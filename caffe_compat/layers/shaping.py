@@ -127,9 +127,9 @@ class Slice(Layer):
     def op(self) -> Op:
         if self.points:
             return Op(torch.tensor_split, self.points, dim=self.along)
-        return (
-            Op(ops.equal_parts, self.parts, dim=self.along) if self.parts > 1 else Op(torch.clone)
-        )
+        if self.parts == 1:
+            return Op(torch.clone)
+        return Op(ops.equal_parts, self.parts, dim=self.along)
 
 
 @register_layer("Tile")

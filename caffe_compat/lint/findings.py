@@ -54,7 +54,7 @@ class Findings:
 
 
 def first_few(warnings: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Of warnings of one kind, so that they do not bury the others."""
+    """Cuts a list of warnings of one kind short, so that they do not bury the others."""
     distinct = iter(dict.fromkeys(warnings))
     few = list(islice(distinct, _MOST_OF_A_KIND))
     if more := sum(1 for _ in distinct):

@@ -14,7 +14,7 @@ from ..layers.normalization import MVN
 
 
 def hazards(net: Graph, iter_size: int | None = None) -> Iterator[Diagnostic]:
-    """Describe each. `iter_size` is the solver's for a net being trained, and otherwise None."""
+    """`iter_size` is the solver's for a net that is being trained, and otherwise None."""
     yield from _overwrites(net, training=iter_size is not None)
     doubts = [node.definition.doubt for node in net.nodes if node.definition.doubt]
     yield from {doubt.cause: doubt for doubt in reversed(doubts)}.values()  # the first of each
@@ -90,6 +90,5 @@ def _spares(writer: Layer, reader: Layer) -> bool:
     if isinstance(reader, ReLU):
         return isinstance(writer, Dropout | ReLU)
     rectifies = isinstance(writer, ReLU) and not writer.slope
-    return (
-        rectifies and reader.caffe_backward_reads in ("top", "both") and not isinstance(reader, MVN)
-    )
+    reads_top = reader.caffe_backward_reads in ("top", "both")
+    return rectifies and reads_top and not isinstance(reader, MVN)

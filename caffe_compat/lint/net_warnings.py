@@ -42,7 +42,7 @@ def ignored_options(net: Graph) -> Iterator[Diagnostic]:
 
 
 def zero_weights(train: Graph) -> Iterator[Diagnostic]:
-    """Caffe's default filler. The units of such a layer start alike, and so stay alike."""
+    """Caffe's default filler gives zeros, so that a layer's units start alike and stay alike."""
     named: set[str] = set()
     for layer in (node.definition for node in train.nodes):
         param = layer.param

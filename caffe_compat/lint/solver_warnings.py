@@ -35,10 +35,9 @@ def idle_settings(solver: SolverDefinition, policies: Collection[str]) -> Iterat
         yield solver.origin.at("lr_policy").describe(cause)
     for i, (before, value) in enumerate(pairwise(param.stepvalue), 1):
         if value <= before:
-            yield solver.origin.at("stepvalue", i).describe(
-                f"stepvalue {value} is out of order, after "
-                f"{before}, so its drop comes straight after that one; list them in rising order"
-            )
+            cause = f"stepvalue {value} is out of order, after {before}"
+            hint = ", so its drop comes straight after that one; list them in rising order"
+            yield solver.origin.at("stepvalue", i).describe(cause + hint)
 
 
 def uncovered_tests(solver: SolverDefinition, nets: Sequence[Graph]) -> Iterator[Diagnostic]:
@@ -81,7 +80,7 @@ def crowded_disk(
     keep: int | None,
     first_iteration: int = 0,
 ) -> Iterator[Diagnostic]:
-    """Of snapshots in this folder, whose history has so many `slots` for each weight."""
+    """If the run's snapshots will not fit in `folder`. Each weight has `slots` of history."""
     param, folder = solver.param, folder.absolute()
     every, count = param.snapshot, 0
     if every > 0:
@@ -96,7 +95,6 @@ def crowded_disk(
         fits = free // size - 2
         remedy = f"raise snapshot, or train with --keep {min(fits, 5)}" if fits > 0 else "free some"
         yield solver.origin.at("snapshot" if every else "snapshot_prefix").describe(
-            f"{count:,} "
-            f"snapshot(s) of {in_units(size)} need {in_units(count * size)} of disk space, but "
-            f"{folder} has {in_units(free)} free; {remedy}"
+            f"{count:,} snapshot(s) of {in_units(size)} need {in_units(count * size)} of disk "
+            f"space, but {folder} has {in_units(free)} free; {remedy}"
         )

@@ -33,10 +33,10 @@ class PriorBox(nn.Module):
     def __post_init__(self) -> None:
         super().__init__()
         self.halves: Tensor
-        self.spreads: Tensor
-        self.register_buffer("halves", torch.tensor(self.sizes) / 2, persistent=False)
         self.nudges: Tensor
+        self.spreads: Tensor
         nudges = torch.tensor(self.shifts or [(0, 0)], dtype=torch.float32)
+        self.register_buffer("halves", torch.tensor(self.sizes) / 2, persistent=False)
         self.register_buffer("nudges", nudges, persistent=False)
         self.register_buffer("spreads", torch.tensor(self.variances), persistent=False)
 

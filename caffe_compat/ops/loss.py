@@ -51,6 +51,12 @@ def by_class(
     return widen(scores).reshape(outer, scores.shape[axis], inner), classes, counted
 
 
+def log_losses(logs: Tensor, classes: Tensor) -> Tensor:
+    """Minus each label's log probability, from tensors as `by_class` arranges them."""
+    terms = -logs.gather(1, classes)
+    return with_gradient_of(terms.clamp(max=MAX_LOG_LOSS), terms)
+
+
 def softmax_loss(
     scores: Tensor,
     labels: Tensor,
@@ -65,8 +71,7 @@ def softmax_loss(
     arranged, classes, counted = by_class(scores, labels, axis, ignore_label, indices)
     logs = arranged.log_softmax(1)
     if matrix is None:
-        terms = -logs.gather(1, classes)
-        terms = with_gradient_of(terms.clamp(max=MAX_LOG_LOSS), terms)
+        terms = log_losses(logs, classes)
     else:
         rows = matrix.detach().to(logs).reshape(logs.shape[1], logs.shape[1])
         weights = F.embedding(classes[:, 0], rows).transpose(1, 2)

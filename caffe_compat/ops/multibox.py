@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .detection import CodeType, decode_boxes, encode_boxes, nms, pairwise_overlaps
+from .loss import MAX_LOG_LOSS
 from .tensors import widen
-
-_LARGEST_LOG_LOSS = 87.336544  # Caffe takes no probability to be below the least float
 
 
 def matched_priors(
@@ -148,9 +147,8 @@ class MultiBoxLoss(nn.Module):
         """For each image's sets of boxes: their objects, best overlaps, and which may be used."""
         count, sets, size, _ = boxes.shape
         usable = torch.ones(count, sets, size, dtype=torch.bool, device=boxes.device)
-        overlaps = pairwise_overlaps(
-            truth, boxes[0, 0] if self.match_priors else boxes[images, slots]
-        )
+        candidates = boxes[0, 0] if self.match_priors else boxes[images, slots]
+        overlaps = pairwise_overlaps(truth, candidates)
         if self.ignore_cross_boundary:
             usable = ((boxes >= 0) & (boxes <= 1)).all(3)
         overlaps = overlaps.where((overlaps > 1e-6) & usable[images, slots], 0)
@@ -174,13 +172,11 @@ class MultiBoxLoss(nn.Module):
             rivals = boxes[image, order[image]]
             places = left[image].nonzero()[: self.nms_top_k if self.nms_top_k >= 0 else None, 0]
             places = places[(rivals[places, 2:] - rivals[places, :2]).clamp(0).prod(1) >= 1e-5]
+            kept = nms(rivals[places], ranked[image, places], self.nms_threshold)
             left[image] = False
-            left[image, places[nms(rivals[places], ranked[image, places], self.nms_threshold)]] = (
-                True
-            )
-        chosen = torch.zeros_like(left).scatter(
-            1, order, left & (left.cumsum(1) <= quotas[:, None])
-        )
+            left[image, places[kept]] = True
+        within_quota = left & (left.cumsum(1) <= quotas[:, None])
+        chosen = torch.zeros_like(left).scatter(1, order, within_quota)
         return chosen | positive if self.mining == "MAX_NEGATIVE" else chosen
 
     def class_losses(self, scores: Tensor, labels: Tensor) -> Tensor:
@@ -190,4 +186,4 @@ class MultiBoxLoss(nn.Module):
                 targets[..., self.background] = 0
             return F.binary_cross_entropy_with_logits(scores, targets, reduction="none").sum(-1)
         losses = -scores.log_softmax(-1).gather(-1, labels[..., None])[..., 0]
-        return losses - (losses.detach() - _LARGEST_LOG_LOSS).clamp(min=0)
+        return losses - (losses.detach() - MAX_LOG_LOSS).clamp(min=0)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .loss import MAX_LOG_LOSS, Normalization, by_class, item_count, normalizer, with_gradient_of
+from .loss import Normalization, by_class, item_count, log_losses, normalizer, with_gradient_of
 from .tensors import Indices, as_indices, widen
 
 
@@ -48,8 +48,7 @@ class ClassWeightedLoss(nn.Module):
         labels, ignored = with_one_ignored(labels, self.ignore_labels)
         arranged, classes, counted = by_class(scores, labels, self.axis, ignored, indices)
         logs, weights = arranged.log_softmax(1), self.weights[classes] * counted
-        terms = -logs.gather(1, classes)
-        loss = (with_gradient_of(terms.clamp(max=MAX_LOG_LOSS), terms) * weights).sum()
+        loss = (log_losses(logs, classes) * weights).sum()
         if self.normalization == "WEIGHTS":
             loss = loss / weights.sum().clamp(min=torch.finfo(torch.float32).tiny)
         else:

@@ -106,8 +106,8 @@ class Run:
         return hashlib.sha256(b"".join(parts)).hexdigest()
 
     def snapshots(self) -> dict[int, Path]:
-        found = self.folder.glob("run_iter_*.solverstate")
-        return {int(path.stem.rpartition("_")[2]): path for path in found}
+        states = SnapshotNames(self.definition).states()
+        return {iteration: path for path, iteration in states.items()}
 
     @property
     def resumes_at(self) -> int:

@@ -158,9 +158,8 @@ class Backward:
     def _run_python(self, node: Node, layer: Python) -> None:
         store = self._store
         bottoms, tops = ([store.blobs[v] for v in side] for side in (node.bottoms, node.tops))
-        written = list(
-            zip([*bottoms, *store.params[layer]], [*layer.inputs, *layer.code.blobs], strict=True)
-        )
+        owns = *layer.inputs, *layer.code.blobs
+        written = list(zip([*bottoms, *store.params[layer]], owns, strict=True))
         for blob, own in written:
             copy_blob(blob, own)
         for value, blob, own in zip(node.tops, tops, layer.results, strict=True):
@@ -176,9 +175,8 @@ class Backward:
 def _reads_bottom(layer: Layer, index: int) -> bool:
     if layer.caffe_backward_reads in ("bottom", "both"):
         return True
-    return (
-        index in _ALSO_READ.get(layer.param.type, ()) and layer.param.top != layer.param.bottom[:1]
-    )
+    in_place = layer.param.top == layer.param.bottom[:1]
+    return index in _ALSO_READ.get(layer.param.type, ()) and not in_place
 
 
 def _labels(node: Node) -> tuple[int, ...]:

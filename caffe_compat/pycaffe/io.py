@@ -26,29 +26,26 @@ def arraylist_to_blobprotovector_str(arraylist: Sequence[np.ndarray]) -> bytes:
 
 
 def blobprotovector_str_to_arraylist(serialised: bytes) -> list[np.ndarray]:
-    return list(
-        map(blobproto_to_array, message_class("BlobProtoVector").FromString(serialised).blobs)
-    )
+    vector = message_class("BlobProtoVector").FromString(serialised)
+    return list(map(blobproto_to_array, vector.blobs))
 
 
 def array_to_datum(arr: np.ndarray, label: int | None = None) -> Datum:
     if arr.ndim != 3:
         raise ValueError(f"a Datum is channels x height x width, not {arr.shape}")
-    values = (
-        {"data": arr.tobytes()} if arr.dtype == np.uint8 else {"float_data": arr.ravel().tolist()}
-    )
-    return Datum(
-        channels=arr.shape[0], height=arr.shape[1], width=arr.shape[2], label=label, **values
-    )
+    datum = Datum(channels=arr.shape[0], height=arr.shape[1], width=arr.shape[2], label=label)
+    if arr.dtype == np.uint8:
+        datum.data = arr.tobytes()
+    else:
+        datum.float_data.extend(arr.ravel().tolist())
+    return datum
 
 
 def datum_to_array(datum: Datum) -> np.ndarray:
-    values = (
-        np.frombuffer(datum.data, np.uint8).copy()
-        if datum.data
-        else np.array(datum.float_data, float)
-    )
-    return values.reshape(datum.channels, datum.height, datum.width)
+    shape = datum.channels, datum.height, datum.width
+    if datum.data:
+        return np.frombuffer(datum.data, np.uint8).reshape(shape).copy()
+    return np.array(datum.float_data, float).reshape(shape)
 
 
 def load_image(filename: StrPath, color: bool = True) -> np.ndarray:
@@ -132,9 +129,8 @@ class Transformer:
 
     def deprocess(self, in_: str, data: np.ndarray) -> np.ndarray:
         image: Any = data.reshape(-1, *data.shape[-2:]) if len(self._shape(in_)) == 4 else data
-        image = (image / self.input_scale.get(in_, 1) + self.mean.get(in_, 0)) / self.raw_scale.get(
-            in_, 1
-        )
+        image = image / self.input_scale.get(in_, 1) + self.mean.get(in_, 0)
+        image = image / self.raw_scale.get(in_, 1)
         if in_ in self.channel_swap:
             image = image[np.argsort(self.channel_swap[in_])]
         if in_ in self.transpose:
@@ -142,10 +138,8 @@ class Transformer:
         return np.asarray(image, data.dtype).squeeze()
 
     def set_transpose(self, in_: str, order: Sequence[int]) -> None:
-        if len(order) != len(self._shape(in_)) - 1:
-            raise ValueError(
-                f"{order} is not an order of the axes of one item of {self._shape(in_)}"
-            )
+        if len(order) != len(shape := self._shape(in_)) - 1:
+            raise ValueError(f"{order} is not an order of the axes of one item of {shape}")
         self.transpose[in_] = order
 
     def set_channel_swap(self, in_: str, order: Sequence[int]) -> None:

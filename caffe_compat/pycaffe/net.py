@@ -140,7 +140,8 @@ class Net:
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> Arrays:
         """Forward any number of items, a batch at a time."""
-        return _gathered(inputs, (self.forward(blobs, **batch) for batch in self._batches(inputs)))
+        results = [_copied(self.forward(blobs, **batch)) for batch in self._batches(inputs)]
+        return _gathered(inputs, results)
 
     def forward_backward_all(
         self, blobs: Sequence[str] | None = None, diffs: Sequence[str] | None = None, **arrays: Any
@@ -148,24 +149,17 @@ class Net:
         """The same, with a backward pass from any diffs of outputs that are given too."""
         results, gradients = [], []
         for batch in self._batches(arrays):
-            inputs, tops = (
-                {k: batch[k] for k in names if k in batch} for names in (self.inputs, self.outputs)
-            )
+            inputs = {name: batch[name] for name in self.inputs if name in batch}
+            tops = {name: batch[name] for name in self.outputs if name in batch}
             results.append(_copied(self.forward(blobs, **inputs)))
             gradients.append(_copied(self.backward(diffs, **tops)))
-        return _gathered(arrays, iter(results)), _gathered(arrays, iter(gradients))
+        return _gathered(arrays, results), _gathered(arrays, gradients)
 
     def _batches(self, arrays: Arrays) -> Iterator[dict[str, Any]]:
         """The last is padded with zeros."""
         size = next(iter(self.blobs.values())).num
         for start in range(0, len(next(iter(arrays.values()))), size):
-            parts = {
-                name: np.asarray(array[start : start + size]) for name, array in arrays.items()
-            }
-            yield {
-                n: np.pad(a, [(0, size - len(a))] + [(0, 0)] * (a.ndim - 1))
-                for n, a in parts.items()
-            }
+            yield {name: _padded(x[start : start + size], size) for name, x in arrays.items()}
 
     def reshape(self) -> None:
         self._store.reshape_pending = True
@@ -229,10 +223,15 @@ class Net:
         return notebook.net_picture(self._store)
 
 
+def _padded(items: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(items, [(0, size - len(items))] + [(0, 0)] * (np.ndim(items) - 1))
+
+
 def _copied(arrays: Arrays) -> Arrays:
     return {name: array.copy() for name, array in arrays.items()}
 
 
-def _gathered(given: Arrays, batches: Iterator[Arrays]) -> Arrays:
-    count, results = len(next(iter(given.values()))), list(map(_copied, batches))
+def _gathered(given: Arrays, results: list[Arrays]) -> Arrays:
+    """The results of all the batches as one, less those for the padding."""
+    count = len(next(iter(given.values())))
     return {name: np.concatenate([each[name] for each in results])[:count] for name in results[0]}

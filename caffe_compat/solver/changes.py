@@ -75,7 +75,7 @@ def _settings(
     was: ResumeState.Training, now: ResumeState.Training, solver: SolverDefinition
 ) -> Iterator[str]:
     for field, change in _changes(was.solver, now.solver):
-        if field != "max_iter" or now.solver.lr_policy == "poly":  # whose rates follow from it
+        if field != "max_iter" or now.solver.lr_policy == "poly":  # only poly's rates depend on it
             yield f"{solver.origin.at(field)}: {change}"
     if was.precision != now.precision:
         yield f"--precision is {now.precision}, and was {was.precision}"
@@ -104,7 +104,10 @@ def _by_name(layers: Sequence[LayerParameter]) -> dict[tuple[str, int], LayerPar
 
 
 def _layers_of_model(path: Path, state: SolverState, net: Net) -> Iterator[str]:
-    """Only names and types, since forks number their options differently. HDF5 has no types."""
+    """Compares with the caffemodel's names and types only, as forks number their options apart.
+
+    An HDF5 model has no types, and is not compared.
+    """
     with suppress(CaffeError, DecodeError):
         if not is_hdf5(model := find_model(path, state.learned_net)):
             was = parse(NetParameter(), read_weights(model).skeleton).layer

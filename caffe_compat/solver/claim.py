@@ -1,4 +1,4 @@
-"""One live run to a prefix."""
+"""A lock that keeps two runs from writing snapshots under the same prefix."""
 
 import shutil
 from collections.abc import Iterator

@@ -1,8 +1,8 @@
 """Reading and writing a solverstate, and loading the snapshot that it stands for."""
 
-import os
 import zlib
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -29,7 +29,7 @@ from ..proto.binary import (
 from ..proto.schema import SolverState
 from ..proto.weights import hdf5
 from ..proto.weights.files import read_weights
-from ..proto.weights.wire import embed, filtered
+from ..proto.weights.wire import embed, filtered, skip
 
 
 def write_state(path: StrPath, state: SolverState, history: Iterable[np.ndarray]) -> None:
@@ -55,13 +55,9 @@ def read_state(path: StrPath, with_history: bool = True) -> SolverState:
 def _read_all_but_history(path: StrPath) -> SolverState:
     check_start(path)
     with Path(path).open("rb") as file:
-
-        def skip(length: int) -> None:
-            file.seek(length, os.SEEK_CUR)
-
-        history = SolverState.DESCRIPTOR.fields_by_name["history"].number
+        filters = {SolverState.DESCRIPTOR.fields_by_name["history"].number: partial(skip, file)}
         try:
-            return parse(SolverState(), filtered(file, Path(path).stat().st_size, {history: skip}))
+            return parse(SolverState(), filtered(file, Path(path).stat().st_size, filters))
         except (DecodeError, UnicodeError):
             raise unreadable(path, "solverstate") from None
 

@@ -1,7 +1,6 @@
 """All that is wrong with a net or a solver, found without its data and without running it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
 
 from ..errors import CaffeError, Diagnostic
 from ..files import StrPath
@@ -37,7 +36,7 @@ def log_warnings(
         *net_warnings.by_kind(nets[0], nets[1:], loads_weights),
         solver_warnings.idle_settings(solver, POLICIES),
         solver_warnings.uncovered_tests(solver, nets),
-        _crowded_disk(solver)(nets[0], keep, first_iteration),
+        _crowded_disk(solver, nets[0], keep, first_iteration),
     ]
     for warnings in kinds:
         for warning in first_few(warnings):
@@ -45,13 +44,15 @@ def log_warnings(
 
 
 def _history_slots(solver: SolverDefinition) -> int:
-    """Even of a solver with faults, for which no update can be made."""
+    """Unlike `make_update`, this does not refuse a solver with faults."""
     return RULES[solver.param.type].history_slots if solver.param.type in RULES else 1
 
 
-def _crowded_disk(solver: SolverDefinition) -> Callable[..., Iterator[Diagnostic]]:
-    folder = SnapshotNames(solver).folder
-    return partial(solver_warnings.crowded_disk, solver, folder, _history_slots(solver))
+def _crowded_disk(
+    solver: SolverDefinition, net: Graph, keep: int | None, first_iteration: int = 0
+) -> list[Diagnostic]:
+    folder, slots = SnapshotNames(solver).folder, _history_slots(solver)
+    return list(solver_warnings.crowded_disk(solver, folder, slots, net, keep, first_iteration))
 
 
 class Checker:
@@ -95,9 +96,7 @@ class Checker:
             self._warn(solver_warnings.uncovered_tests(solver, nets))
         self._check_room(nets[0], _history_slots(solver))
         if param.snapshot or param.snapshot_after_train:
-            self._warn(
-                _whatever_the_data(nets[0], lambda net: list(_crowded_disk(solver)(net, keep)))
-            )
+            self._warn(_whatever_the_data(nets[0], lambda net: _crowded_disk(solver, net, keep)))
             if not nets[0].guessed:
                 check_savable(nets[0], SnapshotNames(solver).hdf5, param.snapshot_diff)
 
@@ -130,9 +129,7 @@ class Checker:
             new = [fault for fault in net.faults if _place(fault) not in places]
             places.update(map(_place, new))
             doubt = ". The data's shape was a guess; give --input-shape to be sure, and to go on"
-            self.findings.add(
-                "warning", [fault.hinting(doubt) for fault in new if fault in net.doubts]
-            )
+            self.findings.add("warning", [x.hinting(doubt) for x in new if x in net.doubts])
             others = [other for other, its in zip(nets, phases, strict=True) if its != phase]
             shared = {_place(fault) for other in others for fault in other.faults}
             for fault in (fault for fault in new if fault not in net.doubts):
@@ -150,9 +147,8 @@ class Checker:
                 for layer, blobs in matched.items():
                     faults = misfits({layer: blobs}, model.path)
                     if faults and not net.rests_on_guess(layer.name):
-                        self.findings.add(
-                            "error", [faults[0].hinting("; to train it afresh, rename it")]
-                        )
+                        fault = faults[0].hinting("; to train it afresh, rename it")
+                        self.findings.add("error", [fault])
             self._warn(zero_factors(found[0], model.path))
         cause = "not in the weights, so it will be left as its fillers make it"
         self._warn(x.definition.describe(cause) for x in unfilled(nets[0], models) if models)
@@ -188,7 +184,7 @@ def _place(fault: Diagnostic) -> object:
 
 
 def _phases(definition: NetDefinition, state: NetState) -> list[int]:
-    """Those that a net is written for, as its losses, rules and inputs show."""
+    """The phases that a net is written for, as its losses, rules and inputs show."""
     train, test = (
         {id(x): x for x in definition.layers if is_included(x, merged)}
         for phase in (TRAIN, TEST)

@@ -22,7 +22,7 @@ COUNTS = ("parameters", "frozen", "statistics", "multiply_adds", "top_bytes")
 
 @dataclass
 class Row:
-    """Of a layer whose shapes are unknown, it has only names."""
+    """A layer's figures. If its shapes are unknown, only its names are filled in."""
 
     name: str
     type: str
@@ -101,7 +101,7 @@ def _row(net: Graph, node: Node, written: LayerParameter, held: Counter[tuple[La
 
 
 def _multiply_adds(layer: Layer, bottoms: Sequence[Shape], tops: Sequence[Shape]) -> int:
-    """Of a forward pass. As in papers, only the products with weight matrices and kernels count."""
+    """As in papers, only a forward pass's products with weight matrices and kernels count."""
     if (count := layer.multiply_adds(bottoms, tops)) is not None or not (op := layer.op()):
         return count or 0
     from torch.utils.flop_counter import FlopCounterMode  # slow to import

@@ -18,7 +18,8 @@ from .exports import exports_match, follows_definition, module_of
 from .test_text import matches
 
 FLOW = (2, 2, 7, 9)
-HOLED = np.where(seeded("holes", FLOW) > 0.4, np.nan, seeded("flow", FLOW))
+# No window of Downsample's is exactly a third holes, which rounding would decide.
+HOLED = np.where(seeded("holes", FLOW) > 0.7, np.nan, seeded("flow", FLOW))
 MEAN = "mean_param { operation: %s value: [1, 2] input_scale: 0.5 mean_scale: 3 output_scale: 2 }"
 CORRELATION = """correlation_param { kernel_size: %d max_displacement: %d pad: %d
     stride_1: %d stride_2: %d correlation_type: %s }"""

@@ -209,6 +209,14 @@ def test_pspnet_follows_its_fork():
     follows("pspnet", net + layer("EuclideanLoss", "one target -> loss", "loss_weight: 0.01"))
 
 
+def test_seg_accuracy_resumes_with_counts_that_float32_would_round():
+    text = layer("SegAccuracy", "x label -> y", "seg_accuracy_param { reset: false }")
+    Path("net.prototxt").write_text(inputs(x=(1, 2, 3, 3), label=(1, 1, 3, 3)) + text)
+    accuracy, counts = loaded("net.prototxt").sequence[-1], [[2.0**24 + 1] * 2] * 3
+    accuracy.resume(counts)
+    assert accuracy.carried() == counts
+
+
 def test_resuming_equals_never_stopping():
     make_pairs([(9, 11)] * 5)
     options = "batch_size: 2 shuffle: true mirror: true crop_height: 5 crop_width: 6"

@@ -22,14 +22,10 @@ class Windowed(Layer):
     def read_window(self, block: str) -> None:
         """From C3D's fields, which give time apart from height and width."""
         options = getattr(self.param, block)
-        self.kernel = (
-            positive(self, block, "kernel_depth"),
-            *per_axis(self, block, "kernel_size", 2, None),
-        )
-        self.stride = (
-            *per_axis(self, block, "temporal_stride", 1, 1),
-            *per_axis(self, block, "stride", 2, 1),
-        )
+        depth = positive(self, block, "kernel_depth")
+        self.kernel = depth, *per_axis(self, block, "kernel_size", 2, None)
+        (step,) = per_axis(self, block, "temporal_stride", 1, 1)
+        self.stride = step, *per_axis(self, block, "stride", 2, 1)
         self.pad = getattr(options, "temporal_pad", 0), *per_axis(self, block, "pad", 2, 0)
 
     def reach(self, size: int, kernel: int, stride: int, pad: int) -> int:
@@ -53,11 +49,8 @@ class Convolution3D(Windowed):
     transposed: ClassVar[bool] = False
 
     def setup(self, *shapes: Shape) -> None:
-        block = (
-            "convolution_param"
-            if self.param.HasField("convolution_param")
-            else "convolution3d_param"
-        )
+        is_old = self.param.HasField("convolution_param")
+        block = "convolution_param" if is_old else "convolution3d_param"
         options = getattr(self.param, block)
         self.read_window(block)
         super().check_bottoms(*shapes)
@@ -72,12 +65,11 @@ class Convolution3D(Windowed):
     def check_bottoms(self, *shapes: Shape) -> None:
         super().check_bottoms(*shapes)
         if shapes[0][1] != self.channels:
-            raise self.error(
-                f"its bottom is {describe(shapes[0])}, not of {self.channels} channels"
-            )
+            cause = f"its bottom is {describe(shapes[0])}, not of {self.channels} channels"
+            raise self.error(cause)
 
     def check_blobs(self, blobs: Sequence[AnyBlob], source: str) -> None:
-        """Those of version 1.0 are read with four axes where they start with 1 x 1 x 1."""
+        """A blob of version 1.0 that starts with 1 x 1 x 1 has been read with four axes."""
         shapes = [spec.shape[spec.shape[:3] == (1, 1, 1) :] for spec in self.blob_specs]
         if len(blobs) != len(shapes) or not all(map(blob_fits, blobs, shapes)):
             super().check_blobs(blobs, source)

@@ -3,7 +3,7 @@
 import math
 
 from ...layers.base import Layer, register_layer
-from ...layers.labels import Indexed
+from ...layers.labels import Classifying, Indexed
 from ...layers.op import Op
 from ...layers.window import positive
 from ...proto.binary import Shape, describe
@@ -27,11 +27,10 @@ def check_lines(layer: Layer, shapes: tuple[Shape, ...], blank: int, batch_axis:
 class SequenceLoss(Indexed):
     bottoms, is_loss = (2, 2), True
     replayable = False  # torch reads the labels' lengths on the host
-    fault = "it was given label {:g}, but its scores are for {} classes"
+    fault = Classifying.fault
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
         self.check_bottoms(*shapes)
-        self.limit = shapes[0][2]
         return [()]
 
 
@@ -78,7 +77,7 @@ class ContinuationIndicator(Layer):
         return [self.shape]
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
-        self.register_buffer("going_on", self.op().module().forward(), persistent=False)
+        self.hold_op_buffers()
 
     def op(self) -> Op:
         return Op(ops.SequenceStarts, *self.shape)

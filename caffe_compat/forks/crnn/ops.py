@@ -76,10 +76,8 @@ def path_accuracies(scores: Tensor, labels: Tensor, blank: int, merge: bool = Tr
     """(1, 2, 1, 1): of characters, by edit distance, and of lines, which a negative label ends."""
     paths, labels = best_path(scores, blank, merge), labels.flatten(1).long()
     labels = packed_left(labels, ((labels < 0).long().cumsum(1) == 0) & (labels != blank))
-    distances, longer = (
-        edit_distances(paths, labels),
-        (paths >= 0).sum(1).maximum((labels >= 0).sum(1)),
-    )
+    distances = edit_distances(paths, labels)
+    longer = (paths >= 0).sum(1).maximum((labels >= 0).sum(1))
     characters = 1 - (distances / longer.clamp(min=1)).mean()
     lines = ((distances == 0) & (longer > 0)).float().mean()
     return torch.stack([characters, lines]).view(1, 2, 1, 1)

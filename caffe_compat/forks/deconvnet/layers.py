@@ -31,7 +31,7 @@ class Unpooling(Indexed):
     honours = (_OPTIONS,)
 
     def setup(self, *shapes: Shape) -> None:
-        self.method, self.limit = enum_name(self.param.unpooling_param, "unpool"), 1
+        self.method = enum_name(self.param.unpooling_param, "unpool")
         fields = {"kernel_size": None, "stride": 1, "pad": 0, "unpool_size": None}
         self.kernel, self.stride, pad, self.size = (
             per_axis(self, _OPTIONS, field, 2, default) for field, default in fields.items()

@@ -30,9 +30,8 @@ class Interp(Layer):
         options = self.param.interp_param
         factored = options.HasField("shrink_factor") or options.HasField("zoom_factor")
         self.zoom = (options.zoom_factor, options.shrink_factor) if factored else None
-        self.size = (
-            (options.height, options.width) if min(options.height, options.width) > 0 else ()
-        )
+        size = options.height, options.width
+        self.size = size if min(size) > 0 else ()
         self.pad = options.pad_beg, options.pad_end
         has_size = min(self.zoom) >= 1 if self.zoom else self.size or len(shapes) > 1
         if max(self.pad) > 0 or not has_size:

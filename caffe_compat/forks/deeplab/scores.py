@@ -30,7 +30,7 @@ class WeightedSoftmaxWithLoss(SoftmaxWithLoss):
             if self.param.loss_param.ListFields():
                 raise self.error("give softmaxloss_param or loss_param, not both", "loss_param")
             self.class_weights = self._read_weights()
-            self.register_buffer("weights", torch.tensor(self.class_weights), persistent=False)
+            self.hold_op_buffers()
 
     def op(self) -> Op:
         if not self.fits(self.definition):  # as in the second version, which has no such block
@@ -67,8 +67,7 @@ class SegAccuracy(Classifying):
 
     def setup(self, *shapes: Shape) -> None:
         self.set_classes(1, shapes[0], self.param.accuracy_param)
-        totals = torch.zeros(3, self.classes, dtype=torch.int64)
-        self.register_buffer("totals", totals, persistent=False)
+        self.hold_op_buffers()
 
     def op(self) -> Op:
         options = self.param.seg_accuracy_param
@@ -79,4 +78,4 @@ class SegAccuracy(Classifying):
 
     def resume(self, carried: list[list[float]]) -> None:
         if carried:
-            self.get_buffer("totals").copy_(torch.tensor(carried))
+            self.get_buffer("totals").copy_(torch.tensor(carried, dtype=torch.float64))

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...ops.loss import (
-    MAX_LOG_LOSS,
     Normalization,
     by_class,
     differences,
+    log_losses,
     normalizer,
     with_gradient_of,
 )
@@ -31,8 +31,7 @@ def place_softmax_loss(
     """Cross-entropy; then the probabilities, and each label's loss. VALID sums any weights."""
     arranged, classes, counted = by_class(scores, labels, axis, ignore_label, indices)
     logs = arranged.log_softmax(1)
-    terms = -logs.gather(1, classes)
-    terms = with_gradient_of(terms.clamp(max=MAX_LOG_LOSS), terms).where(counted, 0)
+    terms = log_losses(logs, classes).where(counted, 0)
     total = normalizer(counted, ignore_label, normalization)
     if weights is not None:
         weights = widen(weights.detach()).reshape(terms.shape).where(counted, 0)

@@ -23,14 +23,14 @@ class Axis(NamedTuple):
 
 
 class Place(NamedTuple):
-    """Rows and columns, in those of the last blob before it whose layer does not keep places."""
+    """Where a blob's rows and columns lie in `anchor`, the last one that cannot be traced back."""
 
     anchor: str
     axes: tuple[Axis, ...] = (Axis(), Axis())
 
 
 def aligning_offsets(crop: LayerDefinition, layers: Iterable[LayerDefinition]) -> list[int]:
-    """Those that line up the first bottom of one of these layers with its second.
+    """The offsets that line up a Crop's first bottom with its second. It is one of `layers`.
 
     Raises ValueError if there are none.
     """
@@ -69,18 +69,17 @@ def _place_after(param: LayerParameter, places: dict[str, Place]) -> Place | Non
         return place
     if param.type in _CROPS:
         moves = [Axis(start=Fraction(offset)) for offset in _offsets(param, places)]
-    elif param.type in ("Convolution", "Pooling"):
-        moves = _windows(
-            param.pooling_param if param.type == "Pooling" else param.convolution_param
-        )
+    elif param.type == "Convolution":
+        moves = _windows(param.convolution_param)
+    elif param.type == "Pooling":
+        moves = _windows(param.pooling_param)
     elif param.type == "Deconvolution":
         moves = [Axis(1 / step, -start / step) for step, start in _windows(param.convolution_param)]
     else:
         return None
     pairs = zip(place.axes, moves, strict=True)
-    return Place(
-        place.anchor, tuple(Axis(a.step * b.step, a.step * b.start + a.start) for a, b in pairs)
-    )
+    axes = tuple(Axis(a.step * b.step, a.step * b.start + a.start) for a, b in pairs)
+    return Place(place.anchor, axes)
 
 
 def _windows(options: Message) -> list[Axis]:

@@ -57,7 +57,7 @@ class Mean(OnImages):
         return list(shapes)
 
     def initialize(self, stream: RandomStream, filled: bool = True) -> None:
-        self.register_buffer("shifts", self.op().module().get_buffer("shifts"), persistent=False)
+        self.hold_op_buffers()
 
     def op(self) -> Op:
         options = self.param.mean_param
@@ -92,9 +92,8 @@ class Correlation(OnImages):
         super().check_bottoms(*shapes)
         options, (first, second) = self.param.correlation_param, shapes
         if not (options.kernel_size % 2 and options.HasField("max_displacement")):
-            raise self.error(
-                "it needs an odd kernel_size, and a max_displacement", "correlation_param"
-            )
+            cause = "it needs an odd kernel_size, and a max_displacement"
+            raise self.error(cause, "correlation_param")
         if not (options.stride_1 and options.stride_2):
             raise self.error("its strides must be positive", "correlation_param")
         if first != second:

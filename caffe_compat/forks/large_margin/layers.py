@@ -20,7 +20,6 @@ class Annealed(Indexed):
     bottoms, tops = (2, 2), (1, 2)
     second_bottom = "index"
     fault = Classifying.fault
-    limit = 1  # until it first needs its labels, which with no margin it never does
     passes: Tensor
 
     def count_from(self, iteration: int) -> None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from ...layers.base import Layer, register_layer
 from ...layers.labels import Indexed
 from ...layers.loss import SoftmaxWithLoss
@@ -40,9 +38,6 @@ class Upsample(Indexed):
 
     bottoms = (2, 2)
     honours = ("upsample_param",)
-
-    def setup(self, *shapes: Shape) -> None:
-        self.limit = 1
 
     def check_bottoms(self, *shapes: Shape) -> None:
         if len(shapes[0]) != 4 or shapes[1] != shapes[0]:
@@ -100,11 +95,9 @@ class WeightedSoftmaxWithLoss(SoftmaxWithLoss):
         weights = self.param.loss_param.class_weighting
         if self.fits(self.definition):
             if len(weights) != self.classes:
-                cause = (
-                    f"give class_weighting for each of {self.classes} classes, not {len(weights)}"
-                )
-                raise self.error(cause, "loss_param")
-            self.register_buffer("weights", torch.tensor(list(weights)), persistent=False)
+                counts = f"{self.classes} classes, not {len(weights)}"
+                raise self.error(f"give class_weighting for each of {counts}", "loss_param")
+            self.hold_op_buffers()
 
     def op(self) -> Op:
         plain, weights = super().op(), list(self.param.loss_param.class_weighting)

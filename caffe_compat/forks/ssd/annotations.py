@@ -55,9 +55,8 @@ def _from_xml(path: Path, size: Size, labels: Mapping[str, int]) -> Iterator[Obj
     for each in root.findall("object"):
         corners = [each.findtext(f"bndbox/{x}", "") for x in ("xmin", "ymin", "xmax", "ymax")]
         label = _label(path, each.findtext("name", "").strip(), labels)
-        yield Object(
-            label, np.array(corners, f32) / scale, each.findtext("difficult", "").strip() == "1"
-        )
+        difficult = each.findtext("difficult", "").strip() == "1"
+        yield Object(label, np.array(corners, f32) / scale, difficult)
 
 
 def _from_json(path: Path, size: Size, labels: Mapping[str, int]) -> Iterator[Object]:
@@ -67,9 +66,8 @@ def _from_json(path: Path, size: Size, labels: Mapping[str, int]) -> Iterator[Ob
     for each in root["annotation"]:
         corner, sides = np.array(each["bbox"], f32).reshape(2, 2)
         label = _label(path, str(each["category_id"]), labels)
-        yield Object(
-            label, np.append(corner, corner + sides) / scale, bool(int(each.get("iscrowd", 0)))
-        )
+        difficult = bool(int(each.get("iscrowd", 0)))
+        yield Object(label, np.append(corner, corner + sides) / scale, difficult)
 
 
 def _from_text(path: Path, size: Size, labels: Mapping[str, int]) -> Iterator[Object]:

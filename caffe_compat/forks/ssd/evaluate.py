@@ -32,7 +32,7 @@ class DetectionEvaluate(Layer):
         check_resize(self, options, _BLOCK)
         self.check_size([options.num_classes])
         self._images: list[ListedImage] = []
-        self._next = 0  # of those
+        self._next = 0  # the index in that list of the next batch's first image
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
         self.check_bottoms(*shapes)

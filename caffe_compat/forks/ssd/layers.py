@@ -1,11 +1,10 @@
 """Normalize and Permute. Importing this registers the rest of SSD's layers too."""
 
-from ...layers.base import Layer, register_layer
+from ...layers.base import Layer, filler_or, register_layer
 from ...layers.op import Op
 from ...ops import shaping
 from ...ops.normalization import L2Normalize
 from ...proto.binary import Shape, describe
-from ...proto.schema import FillerParameter
 from . import data, evaluate, loss, output, priors  # noqa: F401
 
 
@@ -19,9 +18,7 @@ class Normalize(Layer):
         options = self.param.norm_param
         if len(shapes[0]) < 2:
             raise self.error("its bottom has no channel axis")
-        filler = (
-            options.scale_filler if options.HasField("scale_filler") else FillerParameter(value=1)
-        )
+        filler = filler_or(options, "scale_filler", 1)
         self.add_blob("weight", () if options.channel_shared else shapes[0][1:2], filler)
 
     def op(self) -> Op:

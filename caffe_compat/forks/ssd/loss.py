@@ -12,12 +12,14 @@ from ...proto.binary import Shape
 from ...proto.schema import enum_name
 from .checks import check_predictions, check_rows
 
+_BLOCK = "multibox_loss_param"
+
 
 @register_layer("MultiBoxLoss")
 class MultiBoxLoss(Layer):
     """The loss on the offsets of priors that match an object, and on the classes of mined ones."""
 
-    honours = ("multibox_loss_param",)
+    honours = (_BLOCK,)
     bottoms = (4, 4)
     is_loss = shapes_vary = True
     replayable = False
@@ -27,18 +29,16 @@ class MultiBoxLoss(Layer):
         self.mining = enum_name(options, "mining_type")
         if options.HasField("do_neg_mining") and options.do_neg_mining == (self.mining == "NONE"):
             if options.HasField("mining_type"):
-                raise self.error("do_neg_mining contradicts mining_type", "multibox_loss_param")
+                raise self.error("do_neg_mining contradicts mining_type", _BLOCK)
             self.mining = "NONE"
-        faults = {
-            "it needs a num_classes above its background_label_id": options.num_classes
-            <= options.background_label_id,
-            "mining needs share_location": self.mining != "NONE" and not options.share_location,
-            "sample_size must be positive": options.sample_size < 1,
-            "map_object_to_agnostic needs two classes": options.map_object_to_agnostic
-            and options.num_classes != 2,
-        }
-        for cause in filter(faults.get, faults):
-            raise self.error(cause, "multibox_loss_param")
+        if options.num_classes <= options.background_label_id:
+            raise self.error("it needs a num_classes above its background_label_id", _BLOCK)
+        if self.mining != "NONE" and not options.share_location:
+            raise self.error("mining needs share_location", _BLOCK)
+        if options.sample_size < 1:
+            raise self.error("sample_size must be positive", _BLOCK)
+        if options.map_object_to_agnostic and options.num_classes != 2:
+            raise self.error("map_object_to_agnostic needs two classes", _BLOCK)
 
     def top_shapes(self, *shapes: Shape) -> list[Shape]:
         self.check_bottoms(*shapes)
@@ -52,7 +52,7 @@ class MultiBoxLoss(Layer):
         try:
             return super().forward(*bottoms)
         except IndexError as cause:
-            raise self.error(str(cause), "multibox_loss_param", "num_classes") from None
+            raise self.error(str(cause), _BLOCK, "num_classes") from None
 
     def op(self) -> Op:
         options = self.param.multibox_loss_param

@@ -13,6 +13,8 @@ from ...proto.binary import Shape
 from ...proto.definitions import NetDefinition
 from ...proto.schema import LayerParameter, PriorBoxParameter
 
+# The layers that read priors, with their blocks of options.
+_ENDS = {"DetectionOutput": "detection_output_param", "MultiBoxLoss": "multibox_loss_param"}
 _REARRANGING = ("Concat", "Flatten", "Permute", "Reshape", "Split")
 
 
@@ -38,15 +40,11 @@ class PriorBox(Layer):
     def fits_net(cls, net: NetDefinition) -> bool:
         """Whether the net's convolutions predict four offsets for each of these boxes."""
         layers = [layer.param for layer in net.whole]
-        for end in (x for x in layers if x.type in ("DetectionOutput", "MultiBoxLoss")):
+        for end in (x for x in layers if x.type in _ENDS):
             offsets, priors = (list(_makers(layers, end.bottom[i : i + 1])) for i in (0, 2))
             options = [x.prior_box_param for x in priors]
             if options and not any(map(_fault, options)):
-                own = (
-                    end.multibox_loss_param
-                    if end.type == "MultiBoxLoss"
-                    else end.detection_output_param
-                )
+                own = getattr(end, _ENDS[end.type])
                 sets = 1 if own.share_location else own.num_classes
                 wanted = 4 * sets * sum(len(cls.cell_boxes(x)) for x in options)
                 return wanted == sum(x.convolution_param.num_output for x in offsets)
@@ -57,8 +55,7 @@ class PriorBox(Layer):
             raise self.error(cause, "prior_box_param")
         if {len(shape) for shape in shapes} != {4}:
             raise self.error("its bottoms, a map and the image, must have four axes")
-        for name, constant in self.op().module().named_buffers():  # to move with the net
-            self.register_buffer(name, constant, persistent=False)
+        self.hold_op_buffers()
 
     def op(self) -> Op:
         options = self.param.prior_box_param

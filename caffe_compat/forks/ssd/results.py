@@ -75,9 +75,8 @@ class Results:
         folder = Path(self._options.output_directory)
         make_folder(folder)
         for ending, text in self._files():
-            write_atomically(
-                folder / (self._options.output_name_prefix + ending), [os.fsencode(text)]
-            )
+            name = self._options.output_name_prefix + ending
+            write_atomically(folder / name, [os.fsencode(text)])
 
     def _files(self) -> Iterator[tuple[str, str]]:
         found = [
@@ -92,15 +91,12 @@ class Results:
             ]
             yield ".json", json.dumps(entries) + "\n"
         elif self._options.output_format == "ILSVRC":
-            yield (
-                ".txt",
-                "".join(f"{name} {x} {p:g} {_corners(box)}\n" for name, x, p, box in found),
-            )
+            lines = (f"{name} {x} {p:g} {_corners(box)}\n" for name, x, p, box in found)
+            yield ".txt", "".join(lines)
         else:
             for label in self._classes:
-                lines = (
-                    f"{name} {p:g} {_corners(box)}\n" for name, x, p, box in found if x == label
-                )
+                own = ((name, p, box) for name, x, p, box in found if x == label)
+                lines = (f"{name} {p:g} {_corners(box)}\n" for name, p, box in own)
                 yield f"{self._names[label]}.txt", "".join(lines)
 
 

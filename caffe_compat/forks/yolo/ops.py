@@ -39,9 +39,8 @@ class YoloDetections(nn.Module):
         rows = torch.cat(list(map(self.candidates, maps, self.anchors)))
         scores, order = best_scores(rows[:, 1], rows.shape[0])
         rows = F.pad(rows[order], (1, 0))
-        found = (
-            suppress(rows[None, :, 3:], scores[None], self.least, self.overlap, 1)[0] > -math.inf
-        )
+        left = suppress(rows[None, :, 3:], scores[None], self.least, self.overlap, 1)
+        found = left[0] > -math.inf
         chosen = torch.cat([found.int(), (found.sum() == 0).int()[None]])
         blank = F.pad(rows.new_zeros(1, 1), (0, 6), value=-1)
         return torch.cat([rows, blank])[chosen.nonzero()[:, 0]][None, None]
@@ -55,10 +54,8 @@ class YoloDetections(nn.Module):
             scores, labels = classes.softmax(3).max(3, keepdim=True)
         else:
             scores, labels = classes.sigmoid(), torch.arange(classes.shape[3], device=x.device)
-        down, across = torch.meshgrid(
-            *(torch.arange(n).to(x) for n in (height, width)), indexing="ij"
-        )
-        cells = torch.stack([across, down], 2)
+        columns, rows = (torch.arange(n).to(x) for n in (width, height))
+        cells = torch.stack(torch.broadcast_tensors(columns, rows[:, None]), 2)
         centres = cells[:, :, None] + box[..., :2].sigmoid()
         halves = box[..., 2:].exp() * x.new_tensor(anchors).view(-1, 2) / 2
         corners = torch.cat([centres - halves, centres + halves], 3) / (cells[-1, -1] + 1).repeat(2)

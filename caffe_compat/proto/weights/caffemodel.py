@@ -17,13 +17,13 @@ from ..binary import StoredBlob, blob_shape, check_size, is_legacy, parse, unrea
 from ..schema import BlobProto, LayerParameter, NetParameter, StoredWeights
 from .five_axes import read_five_axis_blob
 from .stored import StoredLayer, Weights
-from .wire import embed, filtered
+from .wire import embed, filtered, skip
 
 _FIELDS = BlobProto.DESCRIPTOR.fields_by_name
 
 
 def read(path: StrPath) -> Weights:
-    """Of the layers, only names and blobs are parsed, so a fork's file is read too."""
+    """Only the layers' names and blobs are parsed, so that a fork's file is read too."""
     found: defaultdict[str, list[StoredBlob]] = defaultdict(list)
     try:
         with Path(path).open("rb") as file:
@@ -35,9 +35,8 @@ def read(path: StrPath) -> Weights:
     old = [each.layer if each.HasField("layer") else each for each in stored.layers]
     blobs, layers = {form: iter(each) for form, each in found.items()}, []
     for layer in *old, *stored.layer:
-        layers.append(
-            StoredLayer(layer.name, [next(blobs[layer.DESCRIPTOR.name]) for _ in layer.blobs])
-        )
+        own = [next(blobs[layer.DESCRIPTOR.name]) for _ in layer.blobs]
+        layers.append(StoredLayer(layer.name, own))
     return Weights(layers, path, skeleton)
 
 
@@ -66,11 +65,8 @@ def _read_blob(file: BufferedReader, blobs: list[StoredBlob], size: int) -> byte
         file.readinto(values.data)
         parts.append(values.view(dtype).astype(np.float32, copy=False))
 
-    def skip(length: int) -> None:
-        file.seek(length, os.SEEK_CUR)
-
     readers = {"data": partial(take, "<f4"), "double_data": partial(take, "<f8")}
-    filters = readers | {"diff": skip, "double_diff": skip}
+    filters = readers | dict.fromkeys(("diff", "double_diff"), partial(skip, file))
     rest = filtered(file, size, {_FIELDS[name].number: each for name, each in filters.items()})
     header = BlobProto.FromString(rest)
     if len(parts) != 1:  # the values were written one by one, or in several runs

@@ -90,6 +90,5 @@ def write_state(path: StrPath, state: SolverState, history: Iterable[np.ndarray]
         "resume": np.frombuffer(state.resume.SerializeToString(), np.uint8),
         "history": None,
     }
-    write_hdf5(
-        path, [*items.items(), *((f"history/{i}", array) for i, array in enumerate(history))]
-    )
+    items |= {f"history/{i}": array for i, array in enumerate(history)}
+    write_hdf5(path, items.items())

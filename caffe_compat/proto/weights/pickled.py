@@ -83,13 +83,10 @@ def _first_form(net: Record, path: StrPath) -> Weights:
             if tensor is None or tensor.numel() != torch.Size(spec["shape"]).numel():
                 cause = f'a blob of layer "{excerpt(param.name)}" was pruned or resized'
                 raise CaffeError(f"{path}: {cause}, so it no longer fits the layer's definition")
-            values = tensor.detach().to(torch.float32, copy=True).reshape(spec["shape"])
-            blobs.append(StoredBlob.of(values.numpy()))
+            blobs.append(_stored(tensor.reshape(spec["shape"])))
         layers.append((param, blobs))
-    force_backward = net.state["force_backward"] or None
-    return Weights.of(
-        NetParameter(name=net.state["name"], force_backward=force_backward), layers, path
-    )
+    bare = NetParameter(name=net.state["name"], force_backward=net.state["force_backward"] or None)
+    return Weights.of(bare, layers, path)
 
 
 def _second_form(module: Record, path: StrPath) -> Weights:
@@ -101,12 +98,14 @@ def _second_form(module: Record, path: StrPath) -> Weights:
         cause = f'its layer "{excerpt(changed[0])}" was replaced, changed or given hooks'
         raise CaffeError(f"{path}: {cause}, so only torch.load can open it; then use from_torch")
     net = parse(NetParameter(), definition["net"])
-    arrays = (
-        [x.detach().to(torch.float32, copy=True).numpy() for x in own] for own in state["blobs"]
-    )
-    layers = [(x, list(map(StoredBlob.of, own))) for x, own in zip(net.layer, arrays, strict=True)]
+    blobs = [list(map(_stored, own)) for own in state["blobs"]]
+    layers = list(zip(net.layer, blobs, strict=True))
     bare = NetParameter(name=net.name, force_backward=net.force_backward or None)
     return Weights.of(bare, layers, path)
+
+
+def _stored(tensor: torch.Tensor) -> StoredBlob:
+    return StoredBlob.of(tensor.detach().to(torch.float32, copy=True).numpy())
 
 
 # By the name under which a module was pickled.

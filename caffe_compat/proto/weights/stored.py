@@ -31,9 +31,9 @@ class Weights:
     path: StrPath
     skeleton: bytes = b""  # a caffemodel of these layers, less its blobs' values
     has_module_keys: bool = False  # the names are keys of a `to_torch` state dict
-    # For those: the name of each blob of a layer, where only the net knows their order.
+    # With module keys: each blob's name in the state dict, by layer.
     blob_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    is_in_order: bool = True
+    is_in_order: bool = True  # False if only the net knows the order of some layer's blobs
 
     @classmethod
     def of(

@@ -1,5 +1,6 @@
 """Protobuf's framing, so that large arrays can pass by the library, which copies them often."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import BinaryIO
 
@@ -40,6 +41,11 @@ def filtered(file: BinaryIO, size: int, filters: Mapping[int, Filter]) -> bytes:
     if file.tell() != end:
         raise DecodeError
     return bytes(kept)
+
+
+def skip(file: BinaryIO, length: int) -> None:
+    """Given its file, the Filter that passes over a field."""
+    file.seek(length, os.SEEK_CUR)
 
 
 def _varint(n: int) -> bytes:

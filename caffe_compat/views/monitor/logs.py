@@ -97,7 +97,8 @@ def _joined(paths: Sequence[StrPath]) -> list[tuple[StrPath, str, bytes]]:
         content = read_log(path)
         if left_off and _RESUMED.findall(content)[:1] == left_off:
             path, name, before = logs.pop()
-            logs.append((path, name, before + b"\0" + content))  # a cut value must stay unended
+            # Not a newline, which would make a number that a kill cut short look complete.
+            logs.append((path, name, before + b"\0" + content))
         else:
             logs.append((path, name, content))
         left_off = _SAVED.findall(content)[-1:]

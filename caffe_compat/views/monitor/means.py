@@ -72,7 +72,7 @@ def _change(change: Mean | None, mean: Mean | None) -> str:
 
 
 def _cell(mean: Mean | None, sign: str = "") -> str:
-    """To the second digit of its margin."""
+    """The mean and its margin, both rounded to the margin's second digit."""
     if not mean:
         return ""
     if mean.margin is None:
