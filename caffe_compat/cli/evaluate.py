@@ -19,13 +19,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from ..inference.evaluate import evaluate
-    from ..inference.examples import FolderExamples, TestExamples
+    from ..inference.examples import FolderExamples, own_examples
     from ..inference.report import FILES, report, write_report
 
     if not args.folder and (args.resize or args.channels):
         raise CaffeError("--resize, --rgb and --bgr are for a folder; test data is read as it is")
     model = model_from(args)
-    examples = FolderExamples(args.folder) if args.folder else TestExamples(model)
+    examples = FolderExamples(args.folder) if args.folder else own_examples(model)
     inputs = filter(None, [args.model, *args.weights, args.folder, args.labels])
     output = Output(args.out / FILES[0], *inputs)
     result = evaluate(predictor_from(args, model, examples.count), examples)

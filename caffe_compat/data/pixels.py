@@ -1,4 +1,4 @@
-"""An image file as the pixels that a net sees. Exported source gets a copy of this."""
+"""An image file as the pixels that a net sees."""
 
 from collections.abc import Sequence
 

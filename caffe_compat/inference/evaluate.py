@@ -13,7 +13,7 @@ import torch
 
 from ..errors import CaffeError, printable
 from ..proto.binary import describe
-from .examples import FolderExamples, TestExamples
+from .examples import Examples
 from .predictor import Predictor
 
 MISTAKES_KEPT = 24
@@ -96,7 +96,7 @@ class Evaluation:
         return Excerpt(rows, [*columns], counts[:, :-1])
 
 
-def evaluate(predictor: Predictor, examples: FolderExamples | TestExamples) -> Evaluation:
+def evaluate(predictor: Predictor, examples: Examples) -> Evaluation:
     count = _class_count(predictor)
     names = predictor.labels(count) or examples.names(count)
     predictions, mistakes = list[Prediction](), list[Mistake]()
@@ -105,6 +105,9 @@ def evaluate(predictor: Predictor, examples: FolderExamples | TestExamples) -> E
         for (name, label, pixels), row in zip(
             batch, _probabilities(predictor, scores), strict=True
         ):
+            if not 0 <= label < count:
+                cause = f"has the label {label}, but the net has {count} classes"
+                raise CaffeError(f'{examples.source}: "{printable(name)}" {cause}')
             if not np.isfinite(row).all():
                 cause = "the net's scores for it are not finite; did training diverge?"
                 raise CaffeError(f"{printable(name)}: {cause}")

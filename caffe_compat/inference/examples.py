@@ -1,5 +1,6 @@
 """Images whose classes are known: a folder's, or a net's own test data."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..convert.model import Model, is_data_layer
 from ..data.folders import Classes, find_label, scan_classes
+from ..data.hdf5 import Hdf5Rows
 from ..data.layer_images import CLASSIFYING, layer_records
 from ..data.pixels import crop_centre
 from ..data.reader import decode_record
@@ -18,7 +20,9 @@ from ..data.transform import transform_of
 from ..errors import CaffeError, excerpt, printable
 from ..glog import log
 from ..proto.binary import describe
+from ..proto.definitions import LayerDefinition
 from ..proto.origin import suggestion
+from ..proto.weights.hdf5 import open_hdf5
 from .predictor import Predictor
 
 
@@ -28,7 +32,20 @@ class Example(NamedTuple):
     pixels: np.ndarray  # cropped, and in the net's order of channels
 
 
-class FolderExamples:
+class Examples:
+    count: int
+    source: str  # for the user to know them by
+
+    def names(self, count: int) -> Sequence[str]:
+        """Of so many classes, for a net that records none."""
+        return list(map(str, range(count)))
+
+    def batches(self, predictor: Predictor, names: Sequence[str]) -> Iterator[list[Example]]:
+        """Those that cannot be read are left out, with a warning."""
+        raise NotImplementedError
+
+
+class FolderExamples(Examples):
     """One subfolder a class. Of a folder that is split, the test or else the validation part."""
 
     def __init__(self, folder: Path) -> None:
@@ -40,9 +57,8 @@ class FolderExamples:
         self.source = f"{folder} ({part})" if len(found.parts) > 1 else str(folder)
 
     def names(self, count: int) -> Sequence[str]:
-        """For a net that has none."""
         if all(name.isdecimal() and int(name) < count for name in self._all_names):
-            return list(map(str, range(count)))
+            return super().names(count)
         if len(self._all_names) != count:
             cause = f"it has {len(self._all_names)} classes, and the net {count} without names"
             raise CaffeError(f"{self._folder}: {cause}; give those with --labels")
@@ -82,42 +98,65 @@ def _unique(names: Sequence[str]) -> dict[str, int]:
     return {name: index for index, name in enumerate(names) if counts[name] == 1}
 
 
-class TestExamples:
-    """Each record of the TEST net's data layer, once and unmirrored."""
+def own_examples(model: Model) -> Examples:
+    """Each record of the TEST net's data layer, once."""
+    layers = [layer for layer in model.layers() if is_data_layer(layer.param)]
+    if not layers:
+        hint = "give a folder of images, or the training net as -model"
+        raise model.definition.origin.error(f"it has no test data; {hint}")
+    layer = layers[-1]
+    if len(layers) == 1 and layer.param.type in CLASSIFYING:
+        return _RecordExamples(layer)
+    if len(layers) == 1 and layer.param.type == "HDF5Data" and len(layer.param.top) == 2:
+        return _Hdf5Examples(layer)
+    cause = "evaluate reads one Data, ImageData or HDF5Data layer, of inputs and their classes"
+    raise layer.error(f"{cause}; give a folder of images")
 
-    def __init__(self, model: Model) -> None:
-        layers = [layer for layer in model.layers() if is_data_layer(layer.param)]
-        if not layers:
-            hint = "give a folder of images, or the training net as -model"
-            raise model.definition.origin.error(f"it has no test data; {hint}")
-        if len(layers) > 1 or layers[0].param.type not in CLASSIFYING:
-            cause = "test data is read from one Data or ImageData layer; give a folder of images"
-            raise layers[-1].error(cause)
-        self._records, self._transform = layer_records(layers[0]), transform_of(layers[0])
+
+class _RecordExamples(Examples):
+    """Never mirrored."""
+
+    def __init__(self, layer: LayerDefinition) -> None:
+        self._records, self._transform = layer_records(layer), transform_of(layer)
         self.count, self.source = self._records.size, str(self._records.path)
 
-    def names(self, count: int) -> Sequence[str]:
-        return list(map(str, range(count)))
-
     def batches(self, predictor: Predictor, names: Sequence[str]) -> Iterator[list[Example]]:
-        records, crop = self._records, self._transform.crop
+        records, transform = self._records, self._transform
 
         def read(record: Record) -> Example:
-            image, label = decode_record(records, self._transform, record)
-            image = crop_centre(image, (crop, crop)) if crop else image
+            image, label = decode_record(records, transform, record)
+            if predictor.is_bare:  # no record is made for other channels than an image's
+                image = (image - transform.mean) * np.float32(transform.scale)
+            if transform.crop:
+                image = crop_centre(image, (transform.crop, transform.crop))
             if image.shape != predictor.shape:
                 cause = f"it is {describe(image.shape)}, for a net of {describe(predictor.shape)}"
                 raise records.error(record[0], cause)
             return Example(record[0].decode(errors="backslashreplace"), label, image)
 
-        for read_from, batch in predictor.batches(self._stream(), read, lambda _: True):
-            for record, example in zip(read_from, batch, strict=True):
-                if not 0 <= example.label < len(names):
-                    cause = f"its label is {example.label}, but the net has {len(names)} classes"
-                    raise records.error(record[0], cause)
-            yield batch
+        return (batch for _, batch in predictor.batches(self._stream(), read, lambda _: True))
 
     def _stream(self) -> Iterator[Record]:
         keys = islice(self._records.keys(), self.count)
         while some := list(islice(keys, 64)):
             yield from self._records.fetch(some)
+
+
+class _Hdf5Examples(Examples):
+    def __init__(self, layer: LayerDefinition) -> None:
+        listing = layer.origin.at("hdf5_data_param").find(layer.param.hdf5_data_param.source)
+        self._rows = rows = Hdf5Rows(listing, list(layer.param.top))
+        if math.prod(rows.shapes[1]) != 1:
+            raise layer.error(f"a label is {describe(rows.shapes[1])}, and not one class's number")
+        self.count, self.source = 0, str(listing)
+        for path in rows.paths:
+            with open_hdf5(path) as file:
+                self.count += len(file.get(rows.names[0], ()))
+
+    def batches(self, predictor: Predictor, names: Sequence[str]) -> Iterator[list[Example]]:
+        for start in range(0, self.count, predictor.batch_size):
+            inputs, labels = self._rows.take(min(predictor.batch_size, self.count - start))
+            if not (np.isfinite(labels) & (labels == labels.round())).all():
+                raise CaffeError(f"{self.source}: its labels are not all whole numbers")
+            rows = enumerate(zip(inputs, labels.flat, strict=True), start)
+            yield [Example(f"row {number}", int(label), x) for number, (x, label) in rows]

@@ -77,6 +77,8 @@ def mistakes_picture(result: Evaluation) -> bytes:
 
 def _displayed(pixels: np.ndarray, channels: str) -> np.ndarray:
     """As RGB. Records of floats, or of other channels than an image's, are shown as they can be."""
+    pixels = np.atleast_2d(pixels)
+    pixels = pixels.reshape(-1, *pixels.shape[-2:])
     planes = pixels[:: -1 if channels == "BGR" else 1] if len(pixels) == 3 else pixels[[0] * 3]
     if planes.dtype != np.uint8:
         planes = (planes - planes.min()) / (np.ptp(planes) or 1)

@@ -31,6 +31,7 @@ from ..proto.weights.files import read_weights
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
+_NEEDS_INPUT = "this command needs a deploy net, with one Input of four axes"
 _MOST_IMAGES, _MOST_VALUES = 256, 16 * 3 * 224 * 224  # in a batch
 
 
@@ -56,8 +57,8 @@ class Predictor:
             model = deploy(replace(model, weights=stored[0] if len(stored) == 1 else None), {}, [])
         self.net = net = ready_net(_batched(model, count).definition, stored, NetState(phase=TEST))
         source = next((layer for layer in net.sequence if isinstance(layer, Input)), None)
-        if not source or len(net.inputs) != 1 or len(source.shapes[0]) != 4 or not net.outputs:
-            raise net.origin.error("this command needs a deploy net, with one Input of four axes")
+        if not source or len(net.inputs) != 1 or len(source.shapes[0]) < 2 or not net.outputs:
+            raise net.origin.error(_NEEDS_INPUT)
         self._source, self.batch_size, self.shape = (
             source,
             source.shapes[0][0],
@@ -65,19 +66,22 @@ class Predictor:
         )
         stated = read_preprocessing(source.definition)
         self._overrides = overrides
-        self._is_guessed = not stated and overrides == Overrides(overrides.labels)
+        # Whether neither the net nor the user says how to prepare an input.
+        self.is_bare = not stated and overrides == Overrides(overrides.labels)
         self.record = overrides.applied(stated, self.shape[0]).with_mean_image(source.definition)
         self._mean, self._scale = self.record.mean_and_scale(self.shape[1:])
-        if stated and (cause := self.record.misfit(self.shape)):
+        if stated and len(self.shape) == 3 and (cause := self.record.misfit(self.shape)):
             raise source.error(cause)
         place(net, engine)
         self._runner = Runner(net, engine)
 
     def expect_files(self) -> None:
         """Check that image files can become this net's input."""
+        if len(self.shape) != 3:
+            raise self.net.origin.error(_NEEDS_INPUT)
         if cause := self.record.misfit(self.shape):
             raise self._source.error(cause)
-        if self._is_guessed:
+        if self.is_bare:
             cause = "it records no preprocessing, so it is given pixels from 0 to 255"
             hint = "; use the training net as -model, or give --mean, --scale or --rgb"
             log.warning(self._source.definition.describe(cause).hinting(hint))
@@ -96,7 +100,7 @@ class Predictor:
     def outputs(self, pixels: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
         """Of a whole batch, though these may not fill it."""
         inputs = (np.stack(pixels) - self._mean) * self._scale
-        self._source.top(0)[: len(pixels)] = torch.from_numpy(inputs)
+        self._source.top(0)[: len(pixels)] = torch.from_numpy(inputs).view(-1, *self.shape)
         return self._runner.score().outputs
 
     @property
@@ -138,7 +142,7 @@ def _batched(model: Model, count: int) -> Model:
     changed = model.with_layers(model.layers())
     params = [layer.param for layer in changed.definition.layers]
     shapes = [shape.dim for param in params for shape in param.input_param.shape]
-    if len(shapes) != 1 or len(shapes[0]) != 4 or any(x.type == "Python" for x in params):
+    if len(shapes) != 1 or len(shapes[0]) < 2 or any(x.type == "Python" for x in params):
         return model
     most = _MOST_VALUES // max(1, int(np.prod(shapes[0][1:])))
     passes = -(-count // max(1, min(most, _MOST_IMAGES)))

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 import cv2
+import h5py
 import numpy as np
 import pytest
 
@@ -72,9 +73,9 @@ def test_without_names_folders_count_by_number_or_in_order(folders, capsys, no_p
     assert "Accuracy: 100.00%" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("form", ["raw", "png", "float"])
-def test_each_test_record_counts_once(form, no_pictures):
-    make_database(count=23, form=form)
+@pytest.mark.parametrize(("form", "channels"), [("raw", 3), ("png", 1), ("float", 3), ("raw", 2)])
+def test_each_test_record_counts_once(form, channels, no_pictures):
+    make_database(count=23, shape=(channels, 8, 9), form=form)
     write_net(SMALL_NET.replace("mirror: true", "").replace("batch_size: 6", "batch_size: 23"))
     net = Net("net.prototxt", TEST)
     for blob, value in zip(net.params["batchnorm_a"], (0, 1, 1), strict=True):
@@ -89,6 +90,17 @@ def test_each_test_record_counts_once(form, no_pictures):
     assert found[:, 1].tolist() == net.blobs["label"].data.tolist()
     assert found[:, 2].tolist() == scores.argmax(1).tolist()
     assert found[:, 3] == pytest.approx(scores.max(1) / scores.sum(1), abs=1e-5)
+
+
+def test_hdf5_rows_count_once(capsys):
+    for name, labels in ("a.h5", [0, 1, 2]), ("b.h5", [0, 0]):
+        with h5py.File(name, "w") as file:
+            file["x"], file["y"] = np.eye(3)[: len(labels)], labels
+    Path("list.txt").write_text("a.h5\nb.h5\n")
+    source = layer("HDF5Data", "-> x y", 'hdf5_data_param { source: "list.txt" batch_size: 4 }')
+    write_net(source + layer("SoftmaxWithLoss", "x y -> loss"))
+    run(EVALUATE)
+    assert "80.00%, or 4 of 5" in capsys.readouterr().out
 
 
 def test_a_net_tied_to_its_batch_and_with_one_score(capsys, no_pictures):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from ...data.pixels import read_pixels
 from ...files import StrPath
 from ...graph.net import Net
 from ...graph.outline import InputShapes
@@ -32,11 +31,9 @@ def write_torch_source(net: Net, path: Path) -> Run:
         f"A net converted from Caffe's {escaped(Path(net.origin.source.name).name)}.\n\n"
         f"`load()` gives it with its weights. It takes {takes}."
     )
-    parts, uses = [WEIGHTS, inference_class(net, submodules), LOAD], [*submodules.calls.uses]
-    if recorded:
-        parts += preparation_parts(*recorded, path)
-        uses.append(read_pixels)
-    path.write_text(assemble(about, parts, uses), "utf-8")
+    parts = [WEIGHTS, inference_class(net, submodules), LOAD]
+    parts += preparation_parts(*recorded, path) if recorded else []
+    path.write_text(assemble(about, parts, submodules.calls.uses), "utf-8")
     torch.save(submodules.state, path.with_suffix(".pt"))
     return forward_run(runpy.run_path(str(path))["load"](), net)
 
