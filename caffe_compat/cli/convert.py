@@ -30,6 +30,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     for flag, end in ("--inputs", "start"), ("--outputs", "end"):
         help = f"cut the net, so that it {end}s at these blobs"
         add(flag, action="extend", default=[], type=comma_separated, metavar="A,B", help=help)
+    add(
+        "--target",
+        dest="runtime",
+        metavar="caffe|opencv|forks",
+        help="who will load the net: Caffe 1.0, OpenCV 4, or a Caffe with the layers of any fork",
+    )
+    help = "types of layer, and fields such as ceil_mode, that it has besides"
+    add("--allow", action="append", default=[], metavar="TYPE,...", help=help)
     add_input_shape_flag(parser)
     add_state_flags(parser)
     add_preprocessing_flags(parser)
@@ -51,6 +59,8 @@ def run(args: Namespace) -> None:
         outputs=args.outputs,
         level=args.level,
         stages=args.stage,
+        runtime=args.runtime,
+        allow=args.allow,
     )
     for note in result.notes:
         print(*map(printable, note.split("\n")), sep="\n")

@@ -13,6 +13,7 @@ from ..proto.definitions import NetDefinition, SolverDefinition, comma_separated
 from ..proto.forks import choosing
 from .formats import Kind, source_kind, target_kind
 from .job import Job
+from .target import Target
 
 
 @dataclass(frozen=True)
@@ -37,12 +38,14 @@ def convert(
     level: int = 0,
     stages: Sequence[str] = (),
     fork: str | Sequence[str] | None = None,
+    runtime: str | None = None,
+    allow: str | Sequence[str] = (),
 ) -> Conversion:
     """Convert a net, solver, log, weights or mean, or "torchvision:NAME", by the files' extensions.
 
     `input_shapes` is by blob name, with "" for the first input. `inputs` and `outputs` name the
-    blobs at which to cut the net. Unless the result agrees with the source,
-    this raises CaffeError and writes nothing.
+    blobs at which to cut the net. `runtime` is the command's --target. Unless the result agrees
+    with the source, this raises CaffeError and writes nothing.
     """
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     output = Output(target, *filter(None, (source, weights)))
@@ -52,6 +55,10 @@ def convert(
         job = replace(job, deploy=True, fold_preprocessing=fold_preprocessing)
         job = replace(job, preprocessing=preprocessing or {})
     kind = target_kind(output.target)
+    if runtime or allow:
+        job = replace(job, target=Target.of(runtime or "caffe", allow))
+        if kind is Kind.EXPORT:
+            raise job.refuse("--target and --allow say who loads a net in Caffe's formats")
     kinds = source_kind(job.source, kind), kind
     make_folder(output.target.parent)
     with choosing(fork, [weights] if weights else []), output.staged() as path:

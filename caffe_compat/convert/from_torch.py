@@ -1,8 +1,8 @@
-"""A PyTorch module as a net and weights that Caffe 1.0 loads."""
+"""A PyTorch module as a net and weights that Caffe, or another target, loads."""
 
 import copy
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,13 @@ from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
+from ..proto.definitions import comma_separated
 from ..proto.schema import NetParameter
 from ..proto.text.files import write_text
+from .target import Target
 from .tracing.builder import Unsupported
 from .tracing.sizes import fitted
-from .tracing.trace import Trace
+from .tracing.trace import Aim, Trace
 from .tracing.tracer import tensors_in
 
 _LARGEST_INLINE = 1024
@@ -51,14 +53,28 @@ class CaffeModel:
                 weights_file.write([self.param.SerializeToString()])
 
 
-@torch.inference_mode(False)  # whose tensors do not count the writes to them
-@torch.no_grad()
-def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeModel:
+def from_torch(
+    module: nn.Module,
+    example: Tensor | Sequence[Tensor],
+    *,
+    target: str = "caffe",
+    allow: str | Iterable[str] = (),
+    outputs: str | Sequence[str] = (),
+) -> CaffeModel:
     """Convert what the module computes in eval mode. The net refuses sizes that it cannot follow.
 
     Layers take the names of the submodules, and a BatchNorm's Scale that name with "_scale". The
     result is run on the example and on a random input, and must agree with the module on both.
+    `target` and `allow` say which layers it may have. `outputs` name the submodules or layers at
+    which it is to end.
     """
+    ends = list(dict.fromkeys(comma_separated(outputs) if isinstance(outputs, str) else outputs))
+    return lowered(module, example, Aim(Target.of(target, allow), ends))
+
+
+@torch.inference_mode(False)  # whose tensors do not count the writes to them
+@torch.no_grad()
+def lowered(module: nn.Module, example: Tensor | Sequence[Tensor], aim: Aim) -> CaffeModel:
     kind, examples = type(module).__name__, tensors_in(example)
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise CaffeError(f"from_torch takes an nn.Module that is written in Python, not a {kind}")
@@ -73,9 +89,9 @@ def from_torch(module: nn.Module, example: Tensor | Sequence[Tensor]) -> CaffeMo
         raise CaffeError(f"{kind} cannot run on the example: {error}") from error
     try:
         named = dict(zip(_input_names(module, len(examples)), examples, strict=True))
-        trace = fitted(Trace(module, named))
-    except Unsupported as cause:
-        raise CaffeError(f"{kind}: {cause}") from None
+        trace = fitted(Trace(module, named, aim=aim))
+    except Unsupported as causes:
+        raise CaffeError(*(f"{kind}: {cause}" for cause in causes.args)) from None
     return CaffeModel(trace.param, trace.outputs, max(map(trace.difference, trials)))
 
 

@@ -7,6 +7,8 @@ from typing import Any
 from ..errors import CaffeError
 from ..files import Output, StrPath
 from ..proto.schema import NetState
+from .formats import Kind, target_kind
+from .target import Target
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Job:
     outputs: Sequence[str] = ()  # those at which it is to end
     fold_preprocessing: bool = False
     preprocessing: Mapping[str, Any] = field(default_factory=dict)  # the fields of Overrides
+    target: Target | None = None  # if that was stated
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -37,7 +40,13 @@ class Job:
     def is_plain(self) -> bool:
         """Whether only the format is to change."""
         reshapes = self.deploy or self.folds or self.input_shapes or self.cuts
-        return not (reshapes or self.weights or self.level or self.stages)
+        return not (reshapes or self.weights or self.level or self.stages or self.target)
+
+    @property
+    def aimed_at(self) -> Target:
+        """For a source that is no Caffe net. On the way to an export, any layer will do."""
+        is_export = target_kind(self.output.target) is Kind.EXPORT
+        return self.target or Target("forks" if is_export else "caffe")
 
     def choose_rules(self, state: NetState) -> None:
         state.stage.extend(self.stages)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ..data.overrides import Overrides
-from ..errors import CaffeError
+from ..errors import CaffeError, printable
 from ..glog import log
 from ..graph.exposed import fixed_axes, return_silenced
 from ..graph.net import Net
@@ -29,6 +29,7 @@ from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
 from .samples import scramble
+from .target import Target
 from .verify import Run, blobs_of, trials, verify
 from .weights import save_weights
 
@@ -54,6 +55,8 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
         if job.fold_batchnorm:
             _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
+        if job.target:
+            _require_fit(job.target, model)
         write = _export if kind is Kind.EXPORT else _write
         difference = write(job, source, model, path)
         return difference if difference is None else max(difference, earlier)
@@ -62,11 +65,10 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
 def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, float]:
     """The model as the source has it, the same as we would write it, and their difference."""
     if job.source.startswith(CLASSIFIERS):
-        from .torch_models import converted_classifier
+        from .torch_models import read_classifier
 
-        shape = next(iter(job.input_shapes.values()), None)
-        converted = converted_classifier(job.source, job.weights, job.notes, shape)
-        return converted.model, converted.model, converted.difference
+        model, difference = read_classifier(job)
+        return model, model, difference
     if is_onnx(job.source):
         from .from_onnx import read_onnx
 
@@ -80,6 +82,13 @@ def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, flo
     if job.weights:
         source = Model(source.definition, read_weights(job.weights))
     return source, source.with_layers(as_written(source.definition.layers)), 0
+
+
+def _require_fit(target: Target, model: Model) -> None:
+    layers = model.definition.layers
+    places = ((f'"{printable(x.param.name)}"', x.param) for x in layers)
+    if found := [(place, each) for place, param in places for each in target.obstacles(param)]:
+        raise CaffeError(*map(model.definition.origin.describe, target.report(found)))
 
 
 def _reads_data(model: Model) -> bool:

@@ -222,18 +222,12 @@ def partly_overwritten(x):
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
-        (nn.Sequential(nn.ReLU(), nn.GELU()), r'"1" \(GELU\) has no counterpart in Caffe: gelu$'),
-        (conv(3, padding=1, padding_mode="reflect"), "pad with the mode reflect"),
         (
-            Custom(
-                lambda m, x: m.conv(x).permute(0, 2, 3, 1),
-                conv=conv(2).to(memory_format=torch.channels_last),
-            ),
-            "permute that",
+            nn.Sequential(nn.ReLU(), nn.Hardshrink()),
+            r'"1" \(Hardshrink\) has no counterpart in Caffe: hardshrink$',
         ),
         (nn.BatchNorm2d(4, track_running_stats=False), "without running statistics"),
-        (nn.Upsample(scale_factor=1.5), "interpolate other than"),
-        (of(lambda x: x.permute(0, 2, 3, 1)), "its forward has no counterpart in Caffe: permute"),
+        (of(torch.sin), "its forward has no counterpart in Caffe: sin"),
         (of(lambda x: x if x.sum() else -x), "bool"),
         (of(lambda x: x / x.sum().item()), "item"),
         (of(lambda x: x.max(1)[1].float()), "indices"),

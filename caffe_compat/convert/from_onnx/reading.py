@@ -19,7 +19,7 @@ from ..model import Model
 from ..torch_models import as_model
 from ..tracing.builder import Unsupported
 from ..tracing.sizes import fitted
-from ..tracing.trace import Trace
+from ..tracing.trace import Aim, Trace
 from ..verify import trials, verify
 from .ends import Input, cut
 from .file import damaged, load
@@ -58,9 +58,10 @@ def _trace(module: Interpreter, inputs: Mapping[str, Input], job: Job) -> Trace:
     examples = {name: torch.zeros(x.shape) for name, x in inputs.items()}
     free = [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]
     try:
-        trace = Trace(module, examples, follows=bool(free))
-    except Unsupported as cause:
-        raise CaffeError(*_refusals(module, job), f"{job.source}: {cause}") from None
+        trace = Trace(module, examples, follows=bool(free), aim=Aim(job.aimed_at))
+    except Unsupported as causes:
+        lines = (f"{job.source}: {cause}" for cause in causes.args)
+        raise CaffeError(*_refusals(module, job), *lines) from None
     if module.refusals:
         raise CaffeError(*_refusals(module, job))
     return fitted(trace, free) if free else trace

@@ -1,4 +1,4 @@
 """Watching a PyTorch module run, and writing down the Caffe layers that do the same."""
 
 # Each of these registers its operations.
-from . import elementwise, normalization, pooling, shaping, weighted  # noqa: F401
+from . import activations, normalization, pooling, resizing, weighted  # noqa: F401

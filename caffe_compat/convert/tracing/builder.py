@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count, takewhile
 from operator import eq
 from typing import Any, TypeVar
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...proto.binary import Shape, array_to_blob
 from ...proto.schema import LayerParameter, NetParameter
+from ..target import Obstacle, Target
 
 FIXED = {"lr_mult": 0, "decay_mult": 0}
 
@@ -42,38 +43,100 @@ def require(condition: object, otherwise: str) -> None:
 
 @dataclass(frozen=True)
 class Blob:
+    """A top, and how it was made. A later operation may skip those steps, for a shorter net."""
+
     name: str
     shape: Shape
     reshaped: "Blob | None" = None  # the blob of which this is another shape
     expanded: "Blob | None" = None  # the blob of which this is a broadcast
+    permuted: "tuple[Blob, Shape] | None" = None  # the blob whose axes this has, and their order
+    padded: "Padded | None" = None
+    layer: LayerParameter = field(default_factory=LayerParameter, compare=False, repr=False)
+    bottoms: "tuple[Blob, ...]" = field(default=(), compare=False, repr=False)
+
+    def before(self, *kinds: str) -> "Blob | None":
+        """The blob of which layers of these types, in this order, made this one."""
+        if not kinds:
+            return self
+        is_match = self.layer.type == kinds[-1] and len(self.bottoms) == 1
+        return self.bottoms[0].before(*kinds[:-1]) if is_match else None
+
+
+@dataclass(frozen=True)
+class Padded:
+    """An image, and the cells that were added at the start and end of each of its axes."""
+
+    image: Blob
+    starts: Sequence[int]
+    ends: Sequence[int]
+    value: float = 0
 
 
 class Builder:
     """Every top is a new blob until `finish`."""
 
-    def __init__(self, follows: bool) -> None:
+    def __init__(self, follows: bool, target: Target) -> None:
         self.follows = follows  # whether to add the layers that let a net take other input sizes
+        self.target, self.has = target, target.has
         self.layers: list[LayerParameter] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
         self.labels: dict[str, str] = {}  # the source's own names for tops, if it has any
-        self._stem, self._first = "", True
+        self._stem, self._first, self._place = "", True, ""
         self._names: set[str] = set()
         self._weights: dict[str, Sequence[Tensor]] = {}
         self._owners: dict[tuple[Tensor, int], LayerParameter] = {}
+        self._places: dict[str, str] = {}
+        self._refusals: dict[str, str] = {}
 
-    def begin(self, name: str) -> None:
-        """The next layer gets this name, and those after it the name and their role or type."""
-        self._stem, self._first = name, True
+    def begin(self, name: str, place: str = "") -> None:
+        """The next layer gets this name, and those after it the name and their role or type.
+
+        `place` is how a message speaks of them.
+        """
+        self._stem, self._first, self._place = name, True, place or f'"{name}"'
 
     def add(
         self, kind: str, *bottoms: Blob, shape: Shape | None = None, role: str = "", **fields: Any
     ) -> Blob:
         """A layer whose top has its name and, unless told otherwise, its first bottom's shape."""
         require(all(isinstance(x, Blob) for x in bottoms), "on a constant")
+        layer = LayerParameter(type=kind, bottom=[x.name for x in bottoms], **fields)
+        if bottoms and self.target.fuses_wrongly(bottoms[0].layer, layer):
+            same = {"shape": {"dim": [0]}, "num_axes": 1}
+            layer.bottom[0] = self.add("Reshape", bottoms[0], reshape_param=same).name
         name = self.new_name(self._stem if self._first else f"{self._stem}_{role or kind.lower()}")
-        self._first, names = False, [x.name for x in bottoms]
-        self.layers.append(LayerParameter(name=name, type=kind, bottom=names, top=[name], **fields))
-        return Blob(name, bottoms[0].shape if shape is None else tuple(shape))
+        layer.name, layer.top[:], self._places[name], self._first = name, [name], self._place, False
+        self.layers.append(layer)
+        shape = bottoms[0].shape if shape is None else tuple(shape)
+        return Blob(name, shape, layer=layer, bottoms=bottoms)
+
+    def refuse(self, cause: str, *bottoms: Blob, shape: Shape) -> Blob:
+        """A stand-in for what Caffe cannot compute. It is an obstacle if an output needs it.
+
+        Without a cause, it follows from an earlier one.
+        """
+        top = self.add("", *bottoms, shape=shape)
+        self._refusals[top.name] = cause
+        return top
+
+    def obstacles(self) -> list[tuple[str, Obstacle]]:
+        """What the target cannot load, each with its place."""
+        found = []
+        for layer in self.layers:
+            cause = self._refusals.get(layer.name)
+            own = self.target.obstacles(layer) if cause is None else [Obstacle(cause)] * bool(cause)
+            found += [(self._places[layer.name], obstacle) for obstacle in own]
+        return found
+
+    def constant(self, values: Blob | Tensor) -> Blob:
+        """A tensor that does not depend on the input, for a layer that takes it as a bottom."""
+        if isinstance(values, Blob):
+            return values
+        fields = {"parameter_param": {"shape": {"dim": values.shape}}}
+        param = [] if values.requires_grad else [FIXED]
+        top = self.add("Parameter", shape=values.shape, param=param, **fields)
+        self.hold(values.float(), owner=values)
+        return top
 
     def new_name(self, name: str) -> str:
         choices = (f"{name}_{i}" if i > 1 else name for i in count(1))
@@ -97,6 +160,9 @@ class Builder:
                         user.param.add()
                     user.param[i].name = f"{first.name}_{i}"
 
+    def weights(self, x: Blob) -> Sequence[Tensor]:
+        return self._weights.get(x.layer.name, ())
+
     def reshape(self, x: Blob, shape: Sequence[int]) -> Blob:
         """The first axis stays free, for any batch size."""
         if x.shape == tuple(shape):
@@ -113,7 +179,7 @@ class Builder:
             if self.follows and same_batch:
                 options = _elastic_reshape(x.shape, shape)
             top = self.add("Reshape", x, reshape_param=options)
-        return Blob(top.name, shape, reshaped=x)
+        return replace(top, shape=shape, reshaped=x)
 
     def fix(self, x: Blob, axes: Sequence[int]) -> Blob:
         """Refuse any other size of these axes. Reshape checks only the count, so each needs one."""
@@ -128,7 +194,7 @@ class Builder:
         """Cut a fixed number of cells off each axis after the channels, to leave this shape."""
         if x.shape == shape:
             return x
-        if self.follows:
+        if self.follows or not self.has("DummyData"):
             spans = [1 + was - now for was, now in zip(x.shape[2:], shape[2:], strict=True)]
             reference = self.window_count(x, spans, [1] * len(spans))
         else:
@@ -145,7 +211,7 @@ class Builder:
         pads = [int(span < 1) for span in spans]
         kernel = [span + 2 * pad for span, pad in zip(spans, pads, strict=True)]
         geometry = {"kernel_size": kernel, "stride": strides, "pad": pads}
-        options = {field: v if len(set(v)) > 1 else v[:1] for field, v in geometry.items()}
+        options = {name: v if len(set(v)) > 1 else v[:1] for name, v in geometry.items()}
         top = self.add(
             "Convolution",
             x,
@@ -158,8 +224,8 @@ class Builder:
         self.hold(torch.zeros(1, x.shape[1], *kernel))
         return top
 
-    def finish(self, outputs: Sequence[Blob]) -> list[str]:
-        """Complete the layers, and return what these outputs are called in them."""
+    def finish(self, outputs: Sequence[Blob], names: Sequence[str] = ()) -> list[str]:
+        """Complete the layers, and return what these outputs are called in them: any `names`."""
         wanted = [x.name for x in outputs]
         self._prune(wanted)
         readers = Counter([*wanted, *(bottom for x in self.layers for bottom in x.bottom)])
@@ -170,9 +236,12 @@ class Builder:
         unread = [top for x in self.layers for top in x.top if not readers[top] + (top in wanted)]
         renamed = _work_in_place(self.layers, readers)
         if unread:
-            name = self.new_name("unused")
-            self.layers.append(LayerParameter(name=name, type="Silence", bottom=unread))
-        return [renamed.get(top, top) for top in wanted]
+            self.begin("unused")
+            self.add("Silence", *(Blob(top, ()) for top in unread)).layer.ClearField("top")
+        wanted = [renamed.get(top, top) for top in wanted]
+        if names:
+            self._rename(dict(zip(wanted, names, strict=True)))
+        return list(names or wanted)
 
     def with_blobs(self, name: str) -> NetParameter:
         net = NetParameter(name=name, layer=self.layers)
@@ -189,6 +258,14 @@ class Builder:
             for x in ours
         )
         return ours == theirs and all(a is b or a.equal(b) for pairs in held for a, b in pairs)
+
+    def _rename(self, names: dict[str, str]) -> None:
+        """Any other blob that had one of the new names gets another."""
+        self._names.update(names.values())
+        names = {name: self.new_name(name) for name in names.values()} | names
+        for layer in self.layers:
+            for blobs in layer.bottom, layer.top:
+                blobs[:] = [names.get(name, name) for name in blobs]
 
     def _prune(self, outputs: Sequence[str]) -> None:
         needed, kept = set(outputs), []
@@ -214,6 +291,7 @@ def _shared_start(first: Shape, second: Shape) -> int:
     return len(list(takewhile(bool, map(eq, first, second))))
 
 
+_IN_PLACE = "BatchNorm", "Scale", "ReLU", "ReLU6", "Dropout"
 # Layers whose backward pass in Caffe survives their top being overwritten.
 _INDIFFERENT = {
     *("Convolution", "Deconvolution", "InnerProduct", "Pooling"),
@@ -231,7 +309,7 @@ def _work_in_place(layers: Sequence[LayerParameter], readers: Counter[str]) -> d
         if len(bottoms) != 1 or readers[bottoms[0]] > 1 or layer.relu_param.negative_slope < 0:
             continue
         maker = made_by[bottoms[0]]
-        can = layer.type in ("BatchNorm", "Scale", "ReLU", "Dropout") and maker in _INDIFFERENT
+        can = layer.type in _IN_PLACE and maker in _INDIFFERENT
         if can or (maker, layer.type) == ("ReLU", "Dropout"):
             renamed[layer.top[0]] = layer.top[0] = layer.bottom[0]
     return renamed

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .builder import Blob, Builder, operation, require
 from .elementwise import multiply, power, subtract
+from .permuting import permute
 from .pooling import reduce
 
 
@@ -64,12 +65,16 @@ def _layer_norm(
     eps: float = 1e-5,
 ) -> Blob:
     axis = len(x.shape) - len(normalized_shape)
+    if x.permuted and len(normalized_shape) == 1:
+        image, order = x.permuted
+        top = _standardize(net, image, order[-1], eps, order[-1] + 1)
+        return permute(net, _affine(net, top, weight, bias, order[-1]), order)
     return _affine(net, _standardize(net, x, axis, eps), weight, bias, axis)
 
 
-def _standardize(net: Builder, x: Blob, first_axis: int, eps: float) -> Blob:
+def _standardize(net: Builder, x: Blob, first_axis: int, eps: float, end: int = 0) -> Blob:
     """Not MVN, which adds its eps outside the root."""
-    axes = range(first_axis, len(x.shape))
+    axes = range(first_axis, end or len(x.shape))
     x = subtract(net, x, reduce("MEAN", net, x, axes, keepdim=True))
     variance = reduce("MEAN", net, power(net, x, 2), axes, keepdim=True)
     return multiply(net, x, power(net, variance, -0.5, shift=eps))

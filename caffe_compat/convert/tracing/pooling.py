@@ -1,22 +1,23 @@
 """Pooling and reductions, and the normalisations that are made of them."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
+from itertools import count
+from operator import lt
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from ...ops.pooling import place_windows
 from ...proto.binary import Shape
 from .builder import FIXED, OPERATIONS, Blob, Builder, operation, require
-from .elementwise import maximum, multiply, ones_like, power, subtract
+from .elementwise import maximum, minimum, multiply, ones_like, power, subtract
+from .kernels import LARGEST_MATRIX, along, per_axis
+from .permuting import permute
 
-_LARGEST_MATRIX = 1 << 22
-
-
-def per_axis(value: int | Sequence[int], axes: int) -> Shape:
-    return (value,) * axes if isinstance(value, int) else (tuple(value) * axes)[:axes]
+_ROUNDING_DOWN = {"ceil_mode": False}, {"round_mode": "FLOOR"}
+_BY_PIXEL: dict[str, Any] = {"across_spatial": False, "channel_shared": False}
 
 
 def _pool(
@@ -33,9 +34,13 @@ def _pool(
     for field, (h, w) in zip(("kernel_size", "stride", "pad"), windows, strict=True):
         stem = field.removesuffix("_size")
         options |= {f"{stem}_h": h, f"{stem}_w": w} if h != w else {field: h} if h else {}
-    # Caffe 1.0 can only round up, so cut off any extra window.
     axes = zip(x.shape[2:], *windows, strict=True)
     rounded_up = (*shape[:2], *(math.ceil((n + 2 * p - k) / s) + 1 for n, k, s, p in axes))
+    if not ceil and (max(windows[1]) > 1 if net.follows else rounded_up != tuple(shape)):
+        for rounding in _ROUNDING_DOWN:
+            if net.has("Pooling", pooling_param=rounding):
+                return net.add("Pooling", x, shape=shape, pooling_param=options | rounding)
+    # Caffe 1.0 can only round up, so cut off any extra window.
     top = net.add("Pooling", x, shape=rounded_up, pooling_param=options)
     if not net.follows:
         return net.crop(top, shape)
@@ -67,6 +72,14 @@ def _max_pool(
 ) -> Blob:
     require(set(per_axis(dilation, 2)) == {1}, "with dilation")
     windows = _windows(x, kernel_size, stride, padding)
+    require(not return_indices, "with indices")
+    if x.padded and x.padded.value == -math.inf and not any(windows[2]):
+        # Caffe's pad is at both ends, but rounding may make up for what differs at the far one.
+        image, pad = x.padded.image, tuple(x.padded.starts)
+        for ceil in (False, True) if all(map(lt, pad, windows[0])) else ():
+            placed = place_windows(image.shape[2:], *windows[:2], pad, ceil)
+            if net.result.shape[2:] == tuple(axis.number for axis in placed):
+                return _pool(net, image, "MAX", net.result.shape, *windows[:2], pad, ceil=ceil)
     return _pool(net, x, "MAX", net.result.shape, *windows, ceil=ceil_mode)
 
 
@@ -109,7 +122,7 @@ def _adaptive_pool(
     if all(n >= m and n % m <= 1 for n, m in sides):  # then the windows are evenly spaced
         return _pool(net, x, method, shape, *_windows(x, kernel, [n // m for n, m in sides], 0))
     before, after = math.prod(x.shape[2:]), math.prod(shape[2:])
-    require(method == "AVE" and before * after <= _LARGEST_MATRIX, "with uneven windows")
+    require(method == "AVE" and before * after <= LARGEST_MATRIX, "with uneven windows")
     shares = [F.adaptive_avg_pool1d(torch.eye(n), m).T.contiguous() for n, m in sides]
     options = {"num_output": after, "axis": 2, "bias_term": False}
     top = net.add(
@@ -125,32 +138,63 @@ def _global_pool(net: Builder, x: Blob, method: str) -> Blob:
 
 
 def reduce(method: str, net: Builder, x: Blob, dim: Any = None, keepdim: bool = False) -> Blob:
-    """The MEAN, SUM or MAX over axes that are next to one another."""
+    """The MEAN, SUM or MAX over some axes."""
     rank = len(x.shape)
     axes = sorted(i % rank for i in ([dim] if isinstance(dim, int) else dim or range(rank)))
-    first, end = axes[0], axes[-1] + 1
-    require(len(axes) == end - first, "over axes that lie apart")
+    shape = [1 if i in axes else n for i, n in enumerate(x.shape) if keepdim or i not in axes]
+    if x.permuted:
+        image, order = x.permuted
+        top = reduce(method, net, image, [order[i] for i in axes], keepdim=True)
+        return net.reshape(permute(net, top, order), shape)
+    for first in (i for i in reversed(axes) if i - 1 not in axes):
+        end = next(i for i in count(first) if i not in axes)
+        kept = (*x.shape[:first], *[1] * (end - first), *x.shape[end:])
+        x = net.reshape(_reduce_run(method, net, x, first, end), kept)
+    return net.reshape(x, shape)
+
+
+def _reduce_run(method: str, net: Builder, x: Blob, first: int, end: int) -> Blob:
     before, size, after = x.shape[:first], math.prod(x.shape[first:end]), x.shape[end:]
     pool = "MAX" if method == "MAX" else "AVE"
-    if (rank, axes) == (4, [2, 3]) and method != "SUM":
-        top = _global_pool(net, x, pool)
-    elif not after and method != "MAX":
+    if (len(x.shape), first, end) == (4, 2, 4) and method != "SUM":
+        return _global_pool(net, x, pool)
+    if (len(x.shape), first, end) == (4, 1, 2) and method != "MAX":
+        return along(net, x, 1, torch.full((1, size), 1 / size if method == "MEAN" else 1.0))
+    if not after and method != "MAX" and net.has("Reduction"):
         options = {"operation": method, "axis": first}
-        top = net.add("Reduction", x, shape=before, reduction_param=options)
-    else:
-        require(first, "over the batch")
-        n, planes, width = x.shape[0], math.prod(before[1:]), math.prod(after)
-        columns = net.reshape(x, (n, planes, size, width))
-        top = _pool(net, columns, pool, (n, planes, 1, width), (size, 1), (1, 1), (0, 0))
-        top = power(net, top, scale=size if method == "SUM" else 1)
-    return net.reshape(top, (*before, *[1] * len(axes) * keepdim, *after))
+        return net.add("Reduction", x, shape=before, reduction_param=options)
+    n, planes, width = math.prod(before[:1]), math.prod(before[1:]), math.prod(after)
+    columns = net.reshape(x, (n, planes, size, width))
+    top = _pool(net, columns, pool, (n, planes, 1, width), (size, 1), (1, 1), (0, 0))
+    return power(net, top, scale=size if method == "SUM" else 1)
 
 
-@operation("max")
-def _max(net: Builder, x: Blob, dim: Any = None, keepdim: bool = False) -> Any:
-    if dim is None or isinstance(dim, int):
-        return reduce("MAX", net, x, dim, keepdim), None  # and no indices
-    return maximum(net, x, dim)
+def _least(net: Builder, x: Blob, dim: Any = None, keepdim: bool = False) -> Blob:
+    return power(net, reduce("MAX", net, power(net, x, scale=-1), dim, keepdim), scale=-1)
+
+
+def _extreme(
+    over_axes: Any, of_two: Any, net: Builder, x: Blob, dim: Any = None, keepdim: bool = False
+) -> Any:
+    if dim is not None and not isinstance(dim, int):
+        return of_two(net, x, dim)
+    top = over_axes(net, x, dim, keepdim)
+    return top if dim is None else (top, net.refuse("the indices of extremes", x, shape=top.shape))
+
+
+@operation("norm")
+def _norm(
+    net: Builder, x: Blob, p: Any = "fro", dim: Any = None, keepdim: bool = False, **_: Any
+) -> Blob:
+    require(p in (2, "fro"), "other than the Euclidean")
+    return power(net, reduce("SUM", net, power(net, x, 2), dim, keepdim), 0.5)
+
+
+@operation("linalg_vector_norm")
+def _vector_norm(
+    net: Builder, x: Blob, ord: Any = 2, dim: Any = None, keepdim: bool = False
+) -> Blob:
+    return _norm(net, x, ord, dim, keepdim)
 
 
 def _axis(x: Blob, dim: int | None) -> int:
@@ -176,6 +220,10 @@ def _normalize(
     net: Builder, x: Blob, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None
 ) -> Blob:
     require(p == 2, "by any norm but the Euclidean")
+    if len(x.shape) == 4 and dim in (1, -3) and net.has("Normalize", norm_param=_BY_PIXEL):
+        top = net.add("Normalize", x, param=[FIXED], norm_param=_BY_PIXEL | {"eps": eps**2})
+        net.hold(torch.ones(x.shape[1]))
+        return top
     squares = reduce("SUM", net, power(net, x, 2), dim, keepdim=True)
     return multiply(net, x, power(net, squares, -0.5, shift=eps**2))
 
@@ -185,7 +233,10 @@ def _local_response_norm(
     net: Builder, x: Blob, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1
 ) -> Blob:
     require(size % 2 and len(x.shape) == 4, "of an even size, or of anything but images")
-    return net.add("LRN", x, lrn_param={"local_size": size, "alpha": alpha, "beta": beta, "k": k})
+    options = {"local_size": size, "alpha": alpha, "beta": beta}
+    if net.has("LRN", lrn_param={"k": k}) or k <= 0:
+        return net.add("LRN", x, lrn_param=options | {"k": k})
+    return power(net, net.add("LRN", x, lrn_param=options | {"alpha": alpha / k}), scale=k**-beta)
 
 
 OPERATIONS |= {
@@ -194,4 +245,7 @@ OPERATIONS |= {
     "mean": partial(reduce, "MEAN"),
     "sum": partial(reduce, "SUM"),
     "amax": partial(reduce, "MAX"),
+    "amin": _least,
+    "max": partial(_extreme, partial(reduce, "MAX"), maximum),
+    "min": partial(_extreme, _least, minimum),
 }

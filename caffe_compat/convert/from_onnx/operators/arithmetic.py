@@ -117,6 +117,7 @@ OPERATORS |= {
     "Max": lambda *xs: reduce(torch.maximum, xs),
     "Min": lambda *xs: -reduce(torch.maximum, [-x for x in xs]),
     "Abs": lambda x: x.abs(),
+    "Erf": lambda x: x.erf(),
     "Exp": lambda x: x.exp(),
     "Log": lambda x: x.log(),
     "Neg": lambda x: -x,
