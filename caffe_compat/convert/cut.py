@@ -14,6 +14,7 @@ from ..layers.base import LAYER_TYPES
 from ..proto.binary import Shape, describe
 from ..proto.origin import suggestion
 from .deploy import deploy, wired
+from .formats import Kind, target_kind
 from .job import Job
 from .model import Model, is_data_layer
 
@@ -34,6 +35,8 @@ def cut_model(model: Model, job: Job) -> Model:
     if unused := [name for name in starts if name not in part.inputs]:
         cause = f"--inputs: no output is computed from {_listed(unused)}"
         raise whole.origin.error(cause + "; name some with --outputs" * (not job.outputs))
+    if target_kind(job.output.target) is Kind.EXPORT:
+        _refuse_python(part)
     if starts and (others := [name for name in part.inputs if name not in starts]):
         job.notes.append(f"The outputs also need the net's own {_listed(others)}")
     first = next(iter(starts), next(iter(part.inputs), ""))
@@ -46,6 +49,22 @@ def cut_model(model: Model, job: Job) -> Model:
     if _class_scores(graph).isdisjoint(whole.names[value] for value in outputs.values()):
         _forget_labels(result)
     return result
+
+
+def offer_to_cut(model: Model) -> None:
+    """No export has Python layers. Say so before one is imported, and how to do without it."""
+    if any(layer.param.type == "Python" and layer.param.bottom for layer in model.layers()):
+        _refuse_python(predicting(wired(model), []))
+
+
+def _refuse_python(graph: Graph) -> None:
+    for node in graph.nodes:
+        if node.type == "Python" and node.bottoms and node.tops:
+            computed = (graph.names[v] for v in node.bottoms if graph.producers[v].bottoms)
+            sides = {"--outputs": computed, "--inputs": node.definition.param.top}
+            flags = [f"{x} {names}" for x, side in sides.items() if (names := ",".join(side))]
+            cause = "a Python layer cannot be exported; cut the net there, with "
+            raise node.definition.error(cause + printable(" or ".join(flags)))
 
 
 def _find(graph: Graph, names: Sequence[str], flag: str, source: Graph) -> dict[str, int]:

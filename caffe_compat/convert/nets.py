@@ -20,7 +20,7 @@ from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
 from ..proto.weights.files import read_weights
 from .carry import override_record, place_mean_images
-from .cut import cut_model
+from .cut import cut_model, offer_to_cut
 from .deploy import deploy
 from .fold import fold_batchnorm
 from .fold_preprocessing import fold_preprocessing
@@ -41,6 +41,8 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
         if is_onnx(job.source):  # it was cut and sized before it became a net
             job = replace(job, input_shapes={}, inputs=(), outputs=())
         kind = target_kind(path)
+        if kind is Kind.EXPORT and not job.cuts:
+            offer_to_cut(model)
         if job.cuts:
             source = model = cut_model(model, job)
         elif job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):

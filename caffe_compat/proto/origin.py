@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -62,7 +62,7 @@ class Origin:
     merged: tuple["Origin", ...] = ()  # of any layers that have become part of this one
 
     def at(self, name: str, index: int = 0) -> "Origin":
-        return replace(self, path=(*self.path, (name, index)))
+        return Origin(self.source, (*self.path, (name, index)))
 
     @property
     def place(self) -> Place:

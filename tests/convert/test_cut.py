@@ -209,6 +209,13 @@ def test_what_is_cut_away_need_not_be_known(kind, options, cause):
     assert kind == "Python" or cause in refusal("convert net.prototxt all.prototxt --outputs c")
 
 
+@pytest.mark.parametrize("flags", ["cut.onnx", "cut.py --outputs c"])
+def test_an_export_says_where_to_cut_a_python_layer_out(flags):
+    text = IMAGE + conv("x -> a", 4) + layer("Python", "a x -> b", PYTHON) + conv("b -> c", 2)
+    Path("net.prototxt").write_text(text)
+    assert "with --outputs a or --inputs b" in refusal(f"convert net.prototxt {flags}")
+
+
 def test_a_data_layer_that_we_lack_is_replaced():
     source = layer("PoseData", " -> x label", "pose_param { stride: 8 }")
     assert cut("--inputs x --outputs a --input-shape 1,3,5,5", source + BODY) == STEM

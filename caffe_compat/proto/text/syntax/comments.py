@@ -105,12 +105,13 @@ def attach(root: Block, lines: Sequence[str], found: Mapping[int, str], span: Sp
 
     visit(root, 0, comments)
     gaps.sort(key=lambda gap: gap[0])
+    ends = [end for end, _ in gaps]
     for number, line in enumerate(lines, 1):
         text = found.get(number, "").rstrip()
         if text and number in owners:
             owners[number].beside = text
         elif text or not line.strip():
-            gap = gaps[bisect_left(gaps, number, key=lambda gap: gap[0])][1]
+            gap = gaps[bisect_left(ends, number)][1]
             if text or gap[-1:] != [""]:
                 gap.append(text)
     if first_field := next(iter(comments.fields.values()), None):

@@ -1,6 +1,7 @@
 """Finding the comments of a YAML file. Their indentation says which block they are in."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,8 @@ def find_comments(root: Block, text: str, loader: Any) -> Comments:
     """The library passes over them, so they are what follows the last token of a line."""
     lines = _LINE_BREAK.split(text)
     rests = dict(enumerate(lines, 1))
-    for token in yaml.scan(text, loader):
+    tokens: Iterator[Any] = yaml.scan(text, loader)
+    for token in tokens:
         start, end = token.start_mark, token.end_mark
         rests |= dict.fromkeys(range(start.line + 1, end.line + 1), "")
         if (start.line, start.column) != (end.line, end.column) and end.line < len(lines):
