@@ -19,7 +19,6 @@ from .standard import locate_data
 from .transform import transform_options
 
 CLASSIFYING = ("Data", "ImageData")  # the layers whose records are an image and its class
-_WARPING = ("AnnotatedData", "WindowData")  # these resize to the very size of their top
 _SAMPLED = 16  # records, to learn their size
 
 
@@ -37,7 +36,7 @@ def layer_records(layer: LayerDefinition) -> Records:
 def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing | None:
     """For an Input of this shape in the layer's place. None if the layer does other things too."""
     param, options = layer.param, layer.param.transform_param
-    is_warped = param.type in _WARPING and _keeps_no_aspect(layer)
+    is_warped = param.type == "AnnotatedData" and _resizes_plainly(layer)
     if len(shape) != 4 or shape[1] not in (1, 3) or not (param.type in CLASSIFYING or is_warped):
         return None
     record = read_preprocessing(layer) or _by_convention(layer, shape[1])
@@ -46,7 +45,7 @@ def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing |
         mean=tuple(options.mean_value) or (0,),
         mean_file=options.mean_file,
         mean_image=None,
-        scale=(param.window_data_param.scale if param.type == "WindowData" else options.scale,),
+        scale=(options.scale,),
     )
     if path := layer.origin.locate(options.mean_file):
         record = replace(record, mean_file="", mean_image=read_mean(path))
@@ -57,11 +56,12 @@ def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing |
     return record.rescaled((options.crop_size,) * 2, shape[2:])
 
 
-def _keeps_no_aspect(layer: LayerDefinition) -> bool:
+def _resizes_plainly(layer: LayerDefinition) -> bool:
+    """SSD's resize_param may also pad, or interpolate in other ways."""
     fields = {field.name: value for field, value in layer.param.transform_param.ListFields()}
-    return (
-        "resize_param" not in fields or enum_name(fields["resize_param"], "resize_mode") == "WARP"
-    )
+    if (resize := fields.get("resize_param")) is None:
+        return True
+    return resize.resize_mode == resize.WARP and set(resize.interp_mode) <= {resize.LINEAR}
 
 
 def _by_convention(layer: LayerDefinition, channels: int) -> Preprocessing:

@@ -82,7 +82,7 @@ class FolderExamples(Examples):
         if not whole.keys() & found.keys():
             found = {name: starts.get(name) for name in found}
         found = {name: find_label(name, names) if x is None else x for name, x in found.items()}
-        if set(found.values()) == {None}:
+        if set(found.values()) == {None} or names == super().names(len(names)):
             found = {x: int(x) if x.isdecimal() and int(x) < len(names) else None for x in found}
         if not (known := {name: label for name, label in found.items() if label is not None}):
             cause = f"no subfolder is named after a class of the net: {excerpt(', '.join(names))}"

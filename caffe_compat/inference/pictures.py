@@ -55,7 +55,8 @@ def mistakes_picture(result: Evaluation) -> bytes:
     with _lettering([*files, *(result.names[label] for label in labels)]) as lacking:
         figure = Figure(figsize=(width, height))
         wrong = sum(bool(each.rank) for each in result.predictions)
-        title = f"The worst {len(shown)} of {wrong:,} mistakes" if wrong else "No mistakes"
+        title = f"The worst {len(shown)} of " * (wrong > len(shown)) + f"{wrong:,} mistake"
+        title += "s" * (wrong != 1)
         figure.text(0.5, 1 - 0.2 / height, title, ha="center", va="center", size=11)
         for index, ((each, pixels), file) in enumerate(zip(result.mistakes, files, strict=True)):
             row, column = divmod(index, across)

@@ -54,7 +54,11 @@ class Predictor:
     ) -> None:
         stored = [read_weights(path) for path in weights]
         if any(is_data_layer(x.param) or is_score(x.param) for x in model.layers()):
-            model = deploy(replace(model, weights=stored[0] if len(stored) == 1 else None), {}, [])
+            notes: list[str] = []
+            model = replace(model, weights=stored[0] if len(stored) == 1 else None)
+            model = deploy(model, {}, notes)
+            for note in notes:
+                log.info(note)
         self.net = net = ready_net(_batched(model, count).definition, stored, NetState(phase=TEST))
         source = next((layer for layer in net.sequence if isinstance(layer, Input)), None)
         if not source or len(net.inputs) != 1 or len(source.shapes[0]) < 2 or not net.outputs:

@@ -14,6 +14,8 @@ from .pictures import confusion_picture, mistakes_picture
 FILES = "confusion.csv", "classes.csv", "predictions.csv", "confusion.png", "mistakes.png"
 _MOST_LISTED, _MOST_CROSSED, _WIDTH = 20, 12, 100
 
+_Table = list[list[object]]
+
 
 def report(result: Evaluation) -> str:
     return "\n".join([*_classes(result), "", *_confusion(result), "", *_totals(result)])
@@ -70,11 +72,11 @@ def _confusion(result: Evaluation) -> Iterator[str]:
 def write_report(result: Evaluation, output: Output) -> None:
     """`output` is that of the first of FILES. The others go beside it."""
     names, labels = result.names, [each.label for each in result.classes]
-    confusion = [["class", *(names[label] for label in labels)]]
+    confusion: _Table = [["class", *(names[label] for label in labels)]]
     confusion += ([names[x], *(result.confusions.get((x, y), 0) for y in labels)] for x in labels)
-    classes = [["class", "images", "precision", "recall"]]
+    classes: _Table = [["class", "images", "precision", "recall"]]
     classes += ([names[x.label], x.images, *map(_rounded, x[2:])] for x in result.classes)
-    predictions = [["image", "class", "predicted", "probability", "class_probability"]]
+    predictions: _Table = [["image", "class", "predicted", "probability", "class_probability"]]
     predictions += (
         [x.image, names[x.label], names[x.predicted], *map(_rounded, x[3:5])]
         for x in result.predictions

@@ -33,6 +33,7 @@ def test_a_training_net_exports_its_detections():
     run(f"train -solver {write_solver('max_iter: 1', small_ssd(resize()))}")
     run("convert net.prototxt out.py -weights run_iter_1.caffemodel --deploy")
     assert "DetectionOutput(" in Path("out.py").read_text()
+    assert "def prepare(" in Path("out.py").read_text()
     write_solver("", small_ssd(resize()))
     assert "AnnotatedData" in refusal("convert solver.prototxt train.py")
     module = to_torch("net.prototxt", "run_iter_1.caffemodel")

@@ -66,11 +66,11 @@ def test_a_folder_with_some_classes_a_stranger_and_a_broken_image(capsys, caplog
         assert cv2.imread(f"evaluation/{name}").std() > 10
 
 
-@pytest.mark.parametrize("folders", [{"0": [0], "2": [2]}, {"a": [0], "b": [1], "c": [2]}])
+@pytest.mark.parametrize("folders", [{"0": [0], "02": [2]}, {"a": [0], "b": [1], "c": [2]}])
 def test_without_names_folders_count_by_number_or_in_order(folders, capsys, no_pictures):
     write_photos(**folders)
     run(f"{EVALUATE} photos")
-    assert "Accuracy: 100.00%" in capsys.readouterr().out
+    assert f"100.00%, or {len(folders)} of" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("form", "channels"), [("raw", 3), ("png", 1), ("float", 3), ("raw", 2)])
