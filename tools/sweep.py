@@ -1,5 +1,7 @@
 """Check seeded random geometries against float64, or random nets against `--plain` and real Caffe.
 
+`replays` compares the steps that a CPU replays with the same steps run as Python, bit for bit.
+
 Run it from the project's root, with CAFFE_ROOT set for Caffe to be asked. On a CPU the cases run
 under glibc's checking allocator, in child processes, so that a crash names its case. oneDNN picks
 its kernels by instruction set and by thread count: ONEDNN_MAX_CPU_ISA=AVX2 and --threads vary them.
@@ -44,6 +46,9 @@ def run(args, current, failed):
         current.value = seed
         if args.kind == "geometries":
             faults = list(sweeps.geometry_faults(*sweeps.geometry(seed)))
+        elif args.kind == "replays":
+            text, settings = sweeps.random_net(seed)
+            faults = sweeps.replay_faults(f"{settings} momentum: 0.9", text)
         else:
             faults = sweeps.net_faults(seed, judge.ask_live if judge.ROOT else None)
         if faults := faults + fallbacks.seen:
@@ -59,7 +64,7 @@ def report(args, seed, fault, failed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["geometries", "nets"])
+    parser.add_argument("kind", choices=["geometries", "nets", "replays"])
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())

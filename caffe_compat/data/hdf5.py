@@ -35,11 +35,13 @@ class Hdf5Rows:
     def take(self, count: int) -> list[np.ndarray]:
         parts = []
         while count:
-            rows = self.rows[self.row : self.row + count]
-            parts.append([array[rows] for array in self.arrays])
+            rows = np.array(self.rows[self.row : self.row + count])
+            parts.append([array.take(rows, 0) for array in self.arrays])
             self.row, count = self.row + len(rows), count - len(rows)
             if self.row == len(self.rows):
                 self._next_file()
+        if len(parts) == 1:
+            return parts[0]
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 
     def skip(self, count: int) -> None:

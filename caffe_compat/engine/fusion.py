@@ -19,7 +19,9 @@ from ..layers.pooling import Pooling
 from ..proto.schema import enum_name
 from .activations import ACTIVATIONS, activation_of
 from .arena import Arena
-from .cpu.run import cpu_run
+from .cpu.columns import suits_columns
+from .cpu.loss import row_loss, suits_row_loss
+from .cpu.run import cpu_run, small_run
 from .engine import Engine
 from .proof import Builder, Proven
 
@@ -43,6 +45,8 @@ class _Fuser:
     ) -> None:
         self.graph, self.engine, self.arena, self.in_view = graph, engine, arena, in_view
         self.share = 1 / max(sum(map(_depends_on_layout, graph.sequence)), 1)
+        steady = not any(layer.shapes_vary for layer in graph.sequence)
+        self.may_use_columns = engine.onednn and arena is not None and steady
         if engine.kernels:
             from .kernels.ahead import Ahead
 
@@ -62,8 +66,7 @@ class _Fuser:
 
     def fused(self, run: Run) -> Operation | None:
         if not self.engine.kernels:
-            _take_run(run, lambda _: False)
-            return self._proven(run, cpu_run) if run.nodes else self.alone(run)
+            return self._on_cpu(run)
         from .kernels.loss import suits_softmax_loss
         from .kernels.pooling import suits_max_pool
         from .kernels.run import kernel_run
@@ -79,6 +82,16 @@ class _Fuser:
             aside = self.engine.side.run
             return lambda *bottoms: aside(partial(layer, *bottoms))
         return self.alone(run)
+
+    def _on_cpu(self, run: Run) -> Operation | None:
+        _take_run(run, lambda _: False)
+        first = run.start
+        if not run.nodes:
+            return self._proven(run, row_loss) if suits_row_loss(first.layer) else self.alone(run)
+        is_small = self.may_use_columns and suits_columns(
+            first.layer, self.graph.shapes[first.tops[0]]
+        )
+        return self._proven(run, small_run if is_small else cpu_run)
 
     def alone(self, run: Run) -> Operation | None:
         if not _depends_on_layout(run.start.layer):

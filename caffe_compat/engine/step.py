@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from .arena import Arena
+from .cpu.recording import Recorded, on_host, suits_recording
 from .fused_update import fused_update
 from .ranks.gradients import GradientSum
 from .runner import Pass, Runner
@@ -16,7 +18,10 @@ from .update import Update, apply_update
 
 MAX_UNREAD_STEPS = 1000
 
+_T = TypeVar("_T")
+
 Apply = Callable[[Tensor | None, Tensor | None], None]
+Replay = Replayed[_T] | Recorded[_T]
 
 
 class Tape:
@@ -30,7 +35,8 @@ class Tape:
         values.copy_(value if self._length == 1 else torch.cat([values[1:], value]))
 
     def latest(self, count: int) -> Tensor:
-        return self._values[self._length - count :].cpu()
+        older = self._length - count
+        return (self._values[older:] if older else self._values).cpu()
 
 
 class LossScale:
@@ -87,10 +93,19 @@ class TrainStep:
         self._apply: Apply = fused or partial(apply_update, update, arena, self._rate)
         if fused and early:
             arena.consumer = fused.update_blob
-        self.whole = runner.replayed(self._pass_and_update)
-        one_pass = partial(across_ranks.watch, self._pass) if across_ranks else self._pass
-        self._pass_alone = runner.replayed(one_pass)
-        self._update_alone = Replayed(self._update, runner.capturable, engine.side)
+        self.whole: Replay[Pass]
+        self._pass_alone: Replay[Pass]
+        self._update_alone: Replay[None]
+        if not across_ranks and suits_recording(runner.net, engine):
+            vars(runner.net.noise)["on_host"] = on_host
+            self.whole = Recorded(self._pass_and_update, runner.net.seen)
+            self._pass_alone = Recorded(self._pass, runner.net.seen)
+            self._update_alone = Recorded(self._update, {})
+        else:
+            self.whole = runner.replayed(self._pass_and_update)
+            one_pass = partial(across_ranks.watch, self._pass) if across_ranks else self._pass
+            self._pass_alone = runner.replayed(one_pass)
+            self._update_alone = Replayed(self._update, runner.capturable, engine.side)
 
     def __call__(self, rate: float | Callable[[], float]) -> Pass:
         """Returns the last pass, whose tensors the next call may overwrite.
@@ -100,6 +115,7 @@ class TrainStep:
         with self.runner.engine.current():
             result = self._step(rate)
         self.unread += 1
+        self.arena.edits.count += 1
         return result
 
     def accumulate(self, other_pass: Callable[[], Pass] | None = None) -> Pass:
@@ -113,6 +129,7 @@ class TrainStep:
                         self._losses.push(result.loss)
         finally:
             self.arena.consumer = consumer
+        self.arena.edits.count += 1  # of statistics
         return result
 
     def apply(self, rate: float) -> None:

@@ -76,6 +76,10 @@ class Replayed(Generic[_T]):
         self._notes = {} if notes is None else notes
         self._captured: tuple[torch.cuda.CUDAGraph, _T, dict[Any, Any]] | None = None
 
+    @property
+    def replays(self) -> bool:
+        return self._captured is not None
+
     def __call__(self, replayable: bool = True) -> _T:
         if not (self._enabled and replayable):
             self._captured = None

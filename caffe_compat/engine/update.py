@@ -81,6 +81,6 @@ def flush_history(update: Update, arena: Arena, iteration: int) -> None:
     A dead unit's history decays to such values and sticks there, and a CPU is many times slower
     on them. They change no step, unless `delta` is too small to outweigh their roots.
     """
-    if arena.weights.is_cpu and iteration % _FLUSH_INTERVAL == 0 and update.constants.delta > 1e-12:
+    if iteration % _FLUSH_INTERVAL == 0 and arena.weights.is_cpu and update.constants.delta > 1e-12:
         for slot in arena.history:
             torch.hardshrink(slot, torch.finfo(slot.dtype).tiny, out=slot)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from google.protobuf.message import Message
 from torch import Tensor
@@ -37,19 +38,19 @@ class Indexed(Layer):
         """Truncated to integers, and held within the limit so that using them is safe."""
         if is_exporting():  # the runtime checks the range
             return values.long()
-        self.limit, values = limit, widen(values.detach()).trunc()
+        self.limit, values = limit, widen(values.detach())
         if values.numel() and not values.is_meta:
-            lowest, highest = self.extreme_indices
-            lowest.clamp_(max=values.min())
-            highest.clamp_(min=values.max())
+            (lowest, highest), (least, most) = self.extreme_indices, values.aminmax()
+            lowest.clamp_(max=least)
+            highest.clamp_(min=most)
         return values.long().clamp(0, limit - 1)
 
     def check(self) -> None:
         for index in self.extreme_indices.tolist():
-            if not 0 <= index < self.limit:
+            if not -1 < index < self.limit:
                 self.extreme_indices.zero_()
                 numbers = f", numbered from 0 to {self.limit - 1}"
-                raise self.error(self.fault.format(index, self.limit) + numbers)
+                raise self.error(self.fault.format(np.trunc(index), self.limit) + numbers)
 
 
 class Classifying(Indexed):

@@ -1,7 +1,7 @@
 """Layers with no bottoms: Input, DummyData and Parameter. Those that read data are in data.py."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -40,14 +40,15 @@ class BufferedSource(Source):
             self.register_buffer(f"top{i}", torch.zeros(shape), persistent=False)
 
     def top(self, index: int) -> Tensor:
-        return self.get_buffer(f"top{index}")
+        return cast(Tensor, self._buffers[f"top{index}"])  # far quicker than get_buffer
 
     def assign(self, index: int, values: Tensor) -> None:
-        if values.shape != self.top(index).shape:
-            setattr(self, f"top{index}", self.top(index).new_empty(values.shape))
+        top = self.top(index)
+        if values.shape != top.shape:
+            setattr(self, f"top{index}", top := top.new_empty(values.shape))
             self.shapes[index] = tuple(values.shape)
             self.moves += 1
-        self.top(index).copy_(values, non_blocking=True)
+        top.copy_(values, non_blocking=True)
 
     def forward(self) -> tuple[Tensor, ...]:
         return tuple(self.top(i).clone() for i in range(len(self.shapes)))

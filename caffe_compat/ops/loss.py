@@ -77,7 +77,8 @@ def softmax_loss(
         weights = F.embedding(classes[:, 0], rows).transpose(1, 2)
         floored = with_gradient_of(logs.clamp(min=math.log(MIN_PROBABILITY)), logs)
         terms = -(weights * floored).sum(1, keepdim=True)
-    loss = terms.where(counted, 0).sum() / normalizer(counted, ignore_label, normalization)
+    terms = terms if ignore_label is None else terms.where(counted, 0)
+    loss = terms.sum() / normalizer(counted, ignore_label, normalization)
     return (loss, logs.detach().exp().reshape(scores.shape)) if with_probabilities else loss
 
 

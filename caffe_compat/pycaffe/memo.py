@@ -28,11 +28,15 @@ class Memo:
             if _draws(layer):
                 noise = layer.context.noise
                 self._counter = noise.counter.clone()
-                self._stream = None if noise.counted else noise.stream.state
+                if not noise.counted:
+                    noise.on_host(self._note_stream, noise.stream)
         self._state = node.layer.state.clone() if isinstance(node.layer, Recurrent) else None
         for layer in node.layers[:-1]:
             for blob in layer.parameters(recurse=False):
                 self._copies[id(blob)] = blob.detach().clone()
+
+    def _note_stream(self, stream: RandomStream) -> None:
+        self._stream = stream.state
 
     @torch.no_grad()
     def bottoms_of(self, wanted: Layer) -> list[Tensor]:

@@ -1,5 +1,8 @@
 """The randomness that a net's layers draw on while it runs."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
@@ -35,7 +38,14 @@ class Noise(nn.Module):
         """True where an element is kept."""
         if self.counted:
             return self.words(like, salt) >= drop_threshold(ratio)
-        return torch.from_numpy(self.stream.dropout_mask(like.numel(), ratio)).view(like.shape)
+        return self.on_host(self._drawn_mask, like.numel(), ratio).view(like.shape)
+
+    def on_host(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Do work on the stream. An engine that replays passes puts its own function here."""
+        return work(*args)
+
+    def _drawn_mask(self, count: int, ratio: float) -> Tensor:
+        return torch.from_numpy(self.stream.dropout_mask(count, ratio))
 
     def uniform(self, like: Tensor, salt: int) -> Tensor:
         """Values in (0, 1), for layers that Caffe runs only on a GPU and so has no stream for."""

@@ -1,5 +1,6 @@
 """Learning-rate policies."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,11 @@ def policy_rate(policy: str, iteration: int, base_lr: float, **settings: float) 
     return float(f32(f32(base_lr) * multiple))
 
 
+# Working out a rate takes a tenth of a tiny net's step, and these policies ignore the iteration.
+_STEPWISE = "fixed", "step", "multistep"
+_remembered_rate = lru_cache(4)(policy_rate)
+
+
 class Schedule:
     def __init__(self, solver: SolverDefinition) -> None:
         self.param = param = solver.param
@@ -63,7 +69,9 @@ class Schedule:
         return self.rate(iteration)
 
     def rate(self, iteration: int) -> float:
-        rate = policy_rate(self.param.lr_policy, iteration, **self.settings(self.current_step))
+        policy = self.param.lr_policy
+        read = 0 if policy in _STEPWISE else iteration
+        rate = _remembered_rate(policy, read, **self.settings(self.current_step))
         for extension in self.extensions:
             rate = extension.rate(rate, iteration, self)
         return rate

@@ -3,11 +3,13 @@
 import math
 import random
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from caffe_compat import TRAIN, CaffeError
 from caffe_compat.engine.arena import Arena
+from caffe_compat.engine.cpu import columns, recording
 from caffe_compat.engine.engine import Engine
 from caffe_compat.engine.runner import Runner, place
 from caffe_compat.lint.hazards import hazards
@@ -154,12 +156,15 @@ def geometry_faults(kind, options, shape, precision):
 
     right = results(None)
     paths = {
-        "default": (True, True),
-        "default, first layer": (True, False),
-        "plain": (False, False),
+        "default": results(Engine(DEVICE, precision), channels_last=True),
+        "default, first layer": results(Engine(DEVICE, precision)),
+        "plain": results(Engine(DEVICE, precision, tuned=False)),
     }
-    for path, (tuned, channels_last) in paths.items():
-        for name, ours in results(Engine(DEVICE, precision, tuned=tuned), channels_last).items():
+    if (kind, precision) == ("Convolution", "fp32"):
+        with mock.patch.object(columns, "_MOST_MULTIPLY_ADDS", 0):
+            paths["as if large"] = results(Engine(DEVICE, precision), channels_last=True)
+    for path, found in paths.items():
+        for name, ours in found.items():
             error = (ours.detach().cpu() - right[name]).abs().max() / right[name].abs().max().clamp(
                 min=4
             )
@@ -293,6 +298,28 @@ def net_faults(seed, ask_caffe=None, steps=2):
         if not faults:
             break
     return faults
+
+
+def replay_faults(settings, text, precision="fp32", replayed=True):
+    """Where steps that the CPU replays differ, in any bit, from the same steps run as Python."""
+    write_solver(f"{settings} test_iter: 1 test_interval: 100 test_initialization: false", text)
+
+    def run(warm_up):
+        with mock.patch.object(recording, "WARM_UP_CALLS", warm_up):
+            solver = Solver(read_solver("solver.prototxt"), Engine(torch.device("cpu"), precision))
+            step, results = solver.train_step, {}
+            for i in range(5):
+                outputs = step(solver.next_rate()).outputs
+                results |= {f"{name} {i}": top.clone() for name, top in outputs.items()}
+                results[f"test {i}"] = solver.test_runners[0].score().loss
+                solver.iter += 1
+        results["state"] = torch.stack([solver.arena.weights, *solver.arena.history])
+        results["stream"] = torch.tensor(solver.net.noise.stream.state)
+        return results, step.whole.replays or step._pass_alone.replays
+
+    (ours, replays), (right, _) = run(1), run(100)
+    faults = [f"{k} differs" for k in right if not ours[k].allclose(right[k], 0, 0, equal_nan=True)]
+    return faults + ["it was wrongly replayed, or not"] * (replays != replayed)
 
 
 def _differences(ours, theirs):

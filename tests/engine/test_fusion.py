@@ -89,7 +89,7 @@ def agree(make_solver, settings, net=SMALL_NET):
 def test_net(make_solver, name):
     # The decay keeps every history well above the rounding noise of gradients that are really zero.
     solver = agree(make_solver, "momentum: 0.9 base_lr: 0.001 weight_decay: 0.5", NETS[name])
-    assert bool(solver.train_step.whole._captured) == (solver.engine.on_gpu and name != "filtered")
+    assert solver.train_step.whole.replays == (solver.engine.on_gpu and name != "filtered")
     assert fused(solver.train_step.runner) == FUSED[name][-1 if solver.engine.kernels else 0]
 
 
@@ -134,7 +134,7 @@ def test_shapes_that_vary_are_not_replayed(make_solver):
         + pool("a -> score", "global_pooling: true")
         + LOSS,
     )
-    assert not solver.train_step.whole._captured
+    assert not solver.train_step.whole.replays
 
 
 @pytest.mark.parametrize(

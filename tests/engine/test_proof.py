@@ -10,7 +10,7 @@ import caffe_compat as caffe
 from caffe_compat.engine import engine as engines
 from caffe_compat.engine import proof, stand_ins
 from caffe_compat.engine.cpu import chain as cpu_chain
-from caffe_compat.engine.cpu import lrn, onednn, update
+from caffe_compat.engine.cpu import columns, loss, lrn, onednn, update
 from caffe_compat.engine.engine import Engine
 from caffe_compat.layers.base import LAYER_TYPES
 from caffe_compat.layers.neuron import ReLU
@@ -56,6 +56,7 @@ def channels_last_only(monkeypatch):
 
     wrong.__name__ = "convolution"
     monkeypatch.setattr(torch, "convolution", wrong)
+    monkeypatch.setattr(columns, "_MOST_MULTIPLY_ADDS", 0)
 
 
 def no_compiler(_):
@@ -82,6 +83,8 @@ FAULTS = {
     "library": ("grouped, strided, dilated", channels_last_only, '"convolution_b" gives wrong values'),
     "folded": ("small", lambda m: spoil(m, onednn, "packed", lambda f: lambda x: f(x).flip(1)), '"innerproduct_score" gives wrong values'),
     "build": ("lrn", lambda m: spoil(m, lrn, "_window_sums", no_compiler), '"lrn_c" cannot run (RuntimeError: Python.h: No such file or directory)'),
+    "columns": ("lrn", lambda m: spoil(m, columns._Columns, "backward", lambda d: (d[0], -d[1], *d[2:])), '"convolution_b" gives wrong gradients'),
+    "loss": ("small", lambda m: spoil(m, loss._RowLoss, "forward", lambda y: y * 1.02), '"softmaxwithloss_loss" gives wrong values'),
     "update": ("small", lambda m: m.setattr(update.CpuUpdate, "_step", lambda *_: None), "the update gives wrong values"),
 }
 # fmt: on
@@ -90,7 +93,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_wrong_kernel_is_named_and_the_figures_are_the_plain_paths(fault, monkeypatch, fallbacks):
     name, put_in, said = FAULTS[fault]
-    if fault == "folded" and not onednn.is_available():
+    if fault in ("folded", "columns") and not onednn.is_available():
         pytest.skip("needs oneDNN")
     command = f"train -solver {write_solver(SETTINGS, NETS[name])}"
     plain_log, plain = run(f"{command} --plain"), stored("run_iter_3")
@@ -178,7 +181,7 @@ def test_a_subclass_is_not_taken_for_its_base(monkeypatch):
     monkeypatch.setitem(LAYER_TYPES, "Capped", Capped)
     net = SMALL_NET.replace('type: "ReLU"', 'type: "Capped"')
     solver = Solver(read_solver(write_solver("", net)), Engine(CPU))
-    assert fused(solver.train_step.runner) == "CNS D I"
+    assert fused(solver.train_step.runner) == "CNS D I >"
     command = "train -solver solver.prototxt"
     assert_same_log(run(command), run(f"{command} --plain"))
 

@@ -1,6 +1,7 @@
 """Products through oneDNN, which is up to twice as fast as torch's BLAS, and can keep its weights
 packed. Its own ReLU is not used: it turns NaN into 0, which would hide divergence."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -10,6 +11,7 @@ from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
 
 _NO_ACTIVATION: tuple[str, list[float], str] = "none", [], ""
+_LEAST_PRODUCT = 1 << 20  # multiply-adds
 
 
 def is_available() -> bool:
@@ -18,6 +20,10 @@ def is_available() -> bool:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """torch's BLAS is quicker to start, and better where one of the factors is a vector."""
+    sizes = *a.shape, b.shape[1]
+    if min(sizes) == 1 or math.prod(sizes) < _LEAST_PRODUCT:
+        return torch.mm(a, b)
     return torch.ops.mkldnn._linear_pointwise(a, b.T, None, *_NO_ACTIVATION)
 
 

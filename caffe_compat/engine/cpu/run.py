@@ -17,6 +17,7 @@ from ..chain import Chain
 from ..engine import Engine
 from ..product import Product, leading_product
 from .chain import run_chain
+from .columns import convolve_columns
 from .folded import Folded
 from .lrn import normalize
 
@@ -27,12 +28,20 @@ def cpu_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Ope
     return CpuRun(leading_product(layers, engine, arena), layers, engine.onednn)
 
 
+def small_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
+    """For a run whose convolution `suits_columns`. The choice is made on the real shapes, since a
+    comparison may cut them down."""
+    return CpuRun(leading_product(layers, engine, arena), layers, engine.onednn, columns=True)
+
+
 class CpuRun:
     """A Convolution or InnerProduct and the chain after it. Either may be absent."""
 
-    def __init__(self, product: Product | None, layers: Sequence[Layer], onednn: bool) -> None:
+    def __init__(
+        self, product: Product | None, layers: Sequence[Layer], onednn: bool, columns: bool = False
+    ) -> None:
         layer = product.layer if product else None
-        self._layer = layer
+        self._layer, self._columns = layer, columns
         self._chain = chain = Chain.of(layer, layers)
         self._activation_layer = next(filter(activation_of, layers), None)
         # torch's own convolution is oneDNN's already.
@@ -64,4 +73,6 @@ class CpuRun:
         if self._product:
             y, bias = self._product(x), self._chain.bias
             return y if bias is None else y.add_(bias)
+        if self._columns and isinstance(self._layer, Convolution):
+            return convolve_columns(self._layer, x)
         return as_tuple(self._layer(x))[0] if self._layer else x

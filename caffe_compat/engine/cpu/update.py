@@ -9,6 +9,7 @@ from torch import Tensor
 from ...graph.parameters import Learnable
 from ..arena import Arena
 from ..update import Constants, Update
+from .recording import on_host
 
 _LEAST_RATE = 1e-8  # below it, 1 - rate keeps too few of the rate's digits
 
@@ -59,7 +60,7 @@ class CpuUpdate:
 
     def update_blob(self, blob: Tensor, gradient: Tensor) -> None:
         multipliers, (w, g, *history) = self._left.pop(id(blob))
-        self._step(*multipliers, [[each] for each in (w, gradient.view(-1), *history)])
+        on_host(self._step, *multipliers, [[each] for each in (w, gradient.view(-1), *history)])
         if self._update.keep_steps:
             g.copy_(history[0])
 
@@ -73,7 +74,7 @@ class CpuUpdate:
             _, g, h, *_ = columns = list(zip(*group, strict=True))
             if factor is not None:
                 torch._foreach_mul_(g, factor)
-            self._step(*multipliers, columns)
+            on_host(self._step, *multipliers, columns)
             if self._update.keep_steps:
                 torch._foreach_copy_(g, h)
             else:
