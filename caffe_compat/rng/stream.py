@@ -1,7 +1,8 @@
 """Caffe's random stream, bit for bit: a Mersenne Twister under the distributions of Boost 1.72."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from . import ziggurat
 from .libc import LibcRandom
 
 _BLOCK = 1 << 16  # words at a time: they stay in cache, and memory is bounded
+_LARGE_BLOCK = 1 << 18  # for normals, whose rare cases cost the same in a block of any size
 
 
 class Twister:
@@ -69,16 +71,24 @@ class RandomStream(Twister):
         return values
 
     def normal(self, count: int, mean: float, std: float) -> np.ndarray:
-        values, filled = np.empty(count, np.float32), 0
+        values, filled, normals = np.empty(count, np.float32), 0, ziggurat.Normals()
         while filled < count:
-            # A normal takes 1.04 words on average. Draw plenty, then rewind to those used.
-            wanted, before = min(_BLOCK, count - filled), self._twister.get_state()
-            drawn, used = ziggurat.normals(self.words(wanted * 9 // 8 + 256), wanted)
-            self._twister.set_state(before)
-            self.skip(used)
-            values[filled : filled + drawn.size] = drawn * np.float32(std) + np.float32(mean)
-            filled += drawn.size
+            for words in self._blocks(count - filled):  # each value takes at least one more
+                drawn = normals(words)
+                drawn *= np.float32(std)
+                np.add(drawn, np.float32(mean), out=values[filled : filled + drawn.size])
+                filled += drawn.size
         return values
+
+    def _blocks(self, count: int) -> Iterator[np.ndarray]:
+        """So many words. Another thread draws each block while the one before is in use."""
+        block = self.words(min(count, _LARGE_BLOCK))
+        with ThreadPoolExecutor(1) as pool:
+            for start in range(_LARGE_BLOCK, count, _LARGE_BLOCK):
+                coming = pool.submit(self.words, min(count - start, _LARGE_BLOCK))
+                yield block
+                block = coming.result()
+        yield block
 
     def dropout_mask(self, count: int, ratio: float) -> np.ndarray:
         """True where an element is kept."""

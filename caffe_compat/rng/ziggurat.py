@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 f32 = np.float32
+Drawn = tuple[np.ndarray, np.ndarray]
 
 
 class _Strips:
@@ -38,49 +39,72 @@ _NORMAL = _Strips(
 _EXPONENTIAL = _Strips(
     256, 7.6971174701310497, 0.003949659822581556, lambda x: math.exp(-x), lambda y: -math.log(y)
 )
+_STEP = 2**-24  # between the fractions of a strip that a word can give
 _ROUNDS_TO_ONE = 2**32 - 128  # words from here up give a unit value of 1, which is drawn again
+_PAST_THE_END = np.array([2**30 + 2], np.uint32)  # a word on which any draw soon succeeds
+
+
+def _signed_widths() -> np.ndarray:
+    """By a word's low byte, which is a sign and a strip: what its other 24 bits are scaled by."""
+    return np.outer(_NORMAL.x[:-1], f32([-_STEP, _STEP])).ravel()
+
+
+def _cores() -> np.ndarray:
+    """By a word's low byte: the least float32 that is not under the strip above."""
+    rounded, exact = _NORMAL.x[1:], _NORMAL.exact_x[1:]
+    return np.where(rounded < exact, np.nextafter(rounded, f32(np.inf)), rounded).repeat(2)
+
+
+_WIDTHS, _CORES = _signed_widths(), _cores()
 
 
 def unit(words: np.ndarray) -> np.ndarray:
     return words.astype(f32) * f32(2**-32)
 
 
-def normals(words: np.ndarray, count: int) -> tuple[np.ndarray, int]:
-    """Up to `count` standard normals from the start of `words`, and the number of words used.
+class Normals:
+    """Turns one block of words after another into standard normals."""
 
-    Every word is first treated as if an attempt began there. The 3% of attempts that need further
-    words are then walked in order, striking out the words that they consume.
-    """
-    strip = (words >> 1) & 127
-    x = _fraction(words) * _NORMAL.x[strip]
-    accepted = x < _NORMAL.exact_x[strip + 1]
-    ends = np.arange(1, words.size + 1)
+    def __init__(self) -> None:
+        self._unfinished = np.empty(0, np.uint32)  # the words of an attempt that needs more
 
-    slow = np.flatnonzero(~accepted)
-    usable = np.append(np.flatnonzero(words < _ROUNDS_TO_ONE), words.size)
-    partner = slow + 1 if usable.size > words.size else usable[usable.searchsorted(slow, "right")]
-    in_wedge = _in_wedge(x[slow], strip[slow], unit(words.take(partner, mode="clip")))
+    def __call__(self, block: np.ndarray) -> np.ndarray:
+        """Every word is first treated as if an attempt began there. The 3% of attempts that need
+        further words then strike out those that they consume."""
+        words = np.concatenate([self._unfinished, block, _PAST_THE_END])
+        low = (words & 255).astype(np.intp)
+        x = (words >> 8).view(np.int32).astype(f32)
+        x *= _WIDTHS.take(low, mode="wrap")  # the quickest mode
+        accepted = np.abs(x) < _CORES.take(low, mode="wrap")
 
-    consumed = 0
-    attempts = zip(slow.tolist(), partner.tolist(), in_wedge.tolist(), strict=True)
-    for start, last, success in attempts:
-        if start < consumed:
-            continue
-        consumed = last + 1
-        if strip[start] == 0:
-            reader = _Reader(words, start + 1)
-            x[start], success = _tail(reader), True
-            consumed = reader.position
-        accepted[start:consumed] = False
-        accepted[start] = success and consumed <= words.size
-        ends[start] = consumed
+        starts = np.flatnonzero(~accepted)
+        strips, (heights, ends) = low.take(starts) >> 1, _units(words, starts + 1)
+        accepted[starts] = _in_wedge(np.abs(x.take(starts)), strips, heights)
+        if (tails := starts[in_tail := strips == 0]).size:
+            sizes, ends[in_tail] = _tails(words, tails + 1)
+            x[tails], accepted[tails] = np.copysign(sizes, x[tails]), True
 
-    chosen = np.flatnonzero(accepted)[:count]
-    return np.where(words[chosen] & 1, x[chosen], -x[chosen]), int(ends[chosen[-1]])
+        made, used = _are_made(starts, ends), words.size - 1
+        starts, ends = starts[made], ends[made]
+        if ends.size and ends[-1] > used:
+            starts, ends, used = starts[:-1], ends[:-1], starts[-1]
+        self._unfinished = words[used:-1]
+        while starts.size:
+            accepted[starts := starts + 1] = False
+            longer = starts + 1 < ends
+            starts, ends = starts[longer], ends[longer]
+        return x[:used][accepted[:used]]
 
 
-def _fraction(words: np.ndarray) -> np.ndarray:
-    return (words >> 8).astype(f32) * f32(2**-24)
+def _are_made(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """False for the attempts that start on a word which an earlier one consumes."""
+    made, consumed = np.ones(starts.size, bool), 0
+    in_doubt = np.flatnonzero(starts[1:] < np.maximum.accumulate(ends[:-1])) + 1
+    for i in in_doubt.tolist():
+        if made[i - 1]:
+            consumed = ends[i - 1]
+        made[i] = starts[i] >= consumed
+    return made
 
 
 def _exp(x: np.ndarray) -> np.ndarray:
@@ -88,52 +112,58 @@ def _exp(x: np.ndarray) -> np.ndarray:
 
 
 def _in_wedge(x: np.ndarray, strip: np.ndarray, t: np.ndarray) -> np.ndarray:
-    right, floor = _NORMAL.x[strip], _NORMAL.y[strip]
-    y = floor + t * _NORMAL.dy[strip]
-    chord = _NORMAL.dx[strip] * t - (right - x)
-    tangent = y - (floor + (right - x) * floor * right)
-    upper, lower = np.where(right >= 1, (chord, tangent), (tangent, chord))
-    return (upper < 0) & ((lower < 0) | (y < _exp(-(x * x / f32(2)))))
+    right, floor = _NORMAL.x.take(strip), _NORMAL.y.take(strip)
+    y = floor + t * _NORMAL.dy.take(strip)
+    under_chord = _NORMAL.dx.take(strip) * t - (right - x) < 0
+    under_tangent = y - (floor + (right - x) * floor * right) < 0
+    inside = under_chord & under_tangent
+    # The density lies between the two, with the chord above it from 1 on.
+    between = np.flatnonzero((under_chord != under_tangent) & (under_chord == (right >= 1)))
+    inside[between] = y[between] < _exp(-(np.square(x[between]) / f32(2)))
+    return inside
 
 
-class _Reader:
-    """Words one at a time. Past the end it wraps, and `position` shows the attempt to be void."""
-
-    def __init__(self, words: np.ndarray, position: int) -> None:
-        self.words, self.position = words, position
-
-    def word(self) -> np.ndarray:
-        self.position += 1
-        return self.words[(self.position - 1) % self.words.size]
-
-    def unit(self) -> np.ndarray:
-        while (word := self.word()) >= _ROUNDS_TO_ONE:
-            pass
-        return unit(word)
+# Each of these draws a value from every place in `starts` on, and says where its words end.
 
 
-def _tail(reader: _Reader) -> np.ndarray:
-    edge = _NORMAL.x[1]
-    while True:
-        beyond = _exponential(reader) / edge
-        if f32(2) * _exponential(reader) > beyond * beyond:
-            return beyond + edge
+def _units(words: np.ndarray, starts: np.ndarray) -> Drawn:
+    while (again := (drawn := words.take(starts, mode="clip")) >= _ROUNDS_TO_ONE).any():
+        starts = starts + again
+    return unit(drawn), starts + 1
 
 
-def _exponential(reader: _Reader) -> np.ndarray:
-    table, offset = _EXPONENTIAL, f32(0)
-    while True:
-        word = reader.word()
-        i = int(word) & 255
-        x = _fraction(word) * table.x[i]
-        if x < table.x[i + 1]:
-            return offset + x
-        if i == 0:
-            offset += table.x[1]
-            continue
-        t = reader.unit()
-        y = table.y[i] + t * table.dy[i]
-        chord = table.dx[i] * t - (table.x[i] - x)
-        tangent = y - (table.y[i + 1] + (table.x[i + 1] - x) * table.y[i + 1])
-        if chord < 0 and (tangent < 0 or y < _exp(-x)):
-            return offset + x
+def _tails(words: np.ndarray, starts: np.ndarray) -> Drawn:
+    first, ends = _exponentials(words, starts)
+    second, ends = _exponentials(words, ends)
+    beyond = first / _NORMAL.x[1]
+    values, again = beyond + _NORMAL.x[1], f32(2) * second <= beyond * beyond
+    if again.any():
+        values[again], ends[again] = _tails(words, ends[again])
+    return values, ends
+
+
+def _exponentials(words: np.ndarray, starts: np.ndarray) -> Drawn:
+    table, ends = _EXPONENTIAL, starts.copy()
+    values, waiting = np.zeros(starts.size, f32), np.arange(starts.size)
+    while waiting.size:
+        drawn = words.take(ends[waiting], mode="clip")
+        ends[waiting] += 1
+        i = (drawn & 255).astype(np.intp)
+        x = (drawn >> 8).astype(f32) * f32(_STEP) * table.x[i]
+        accepted = x < table.x[i + 1]
+        if not accepted.all():
+            values[waiting[~accepted & (i == 0)]] += table.x[1]
+            wedge = ~accepted & (i > 0)
+            heights, ends[waiting[wedge]] = _units(words, ends[waiting[wedge]])
+            accepted[wedge] = _in_exponential_wedge(x[wedge], i[wedge], heights)
+        values[waiting[accepted]] += x[accepted]
+        waiting = waiting[~accepted]
+    return values, ends
+
+
+def _in_exponential_wedge(x: np.ndarray, i: np.ndarray, t: np.ndarray) -> np.ndarray:
+    table = _EXPONENTIAL
+    y = table.y[i] + t * table.dy[i]
+    chord = table.dx[i] * t - (table.x[i] - x)
+    tangent = y - (table.y[i + 1] + (table.x[i + 1] - x) * table.y[i + 1])
+    return (chord < 0) & ((tangent < 0) | (y < _exp(-x)))

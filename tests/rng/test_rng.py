@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from caffe_compat.rng.counter import drop_threshold
 from caffe_compat.rng.noise import Noise
 from caffe_compat.rng.stream import RandomStream
+from caffe_compat.rng.ziggurat import Normals
 
 
 def test_millions_of_normals_are_caffes():
@@ -34,6 +35,18 @@ def test_drawing_in_pieces_equals_drawing_at_once(seed, counts, kind):
         np.concatenate([getattr(pieces, kind)(n, 1, 1.00001) for n in counts]), expected
     )
     assert whole.word() == pieces.word()
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 7))
+def test_rare_attempts_may_span_blocks(seed, size):
+    """Words that lead to the tail, to a wedge, or to a unit value of 1 are made common."""
+    random = np.random.RandomState(seed)
+    words = random.randint(0, 2**32, 60, dtype=np.uint32)
+    words |= random.choice([0, 0, 0xFF000000, 0xFFFFFF80], 60).astype(np.uint32)
+    words &= random.choice([0xFFFFFFFF, 0xFFFFFF00], 60).astype(np.uint32)
+    normals = Normals()
+    pieces = [normals(words[start : start + size]) for start in range(0, 60, size)]
+    assert np.concatenate(pieces).tobytes() == Normals()(words).tobytes()
 
 
 def masks(seed=1705, tick=1, salt=5, ratio=0.2):
