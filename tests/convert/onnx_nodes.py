@@ -12,6 +12,7 @@ from onnx.backend.test.case import node as suite
 
 from caffe_compat import TEST, CaffeError
 from caffe_compat.convert import convert
+from caffe_compat.convert.from_onnx.file import within
 from caffe_compat.convert.from_onnx.operators import OPERATORS
 from caffe_compat.convert.verify import blobs_of
 from caffe_compat.load import load_net
@@ -56,13 +57,19 @@ def verdict(case, fed, folder, **options):
         convert(source, net, **options)
     except CaffeError as error:
         text = str(error).replace(str(folder), "")
-        return "refused" if any(x.op_type in text for x in graph.node) else "unnamed", text
-    loaded = load_net(net, [net.with_suffix(".caffemodel")], TEST)
-    results = blobs_of(loaded, {name: np.float32(given[name]).reshape(given[name].shape) for name in loaded.inputs})
+        return "refused" if any(
+            x.op_type in text for x in within(graph, onnx.NodeProto)
+        ) else "unnamed", text
+    loaded = load_net(net, list(Path(folder).glob("node.caffemodel")), TEST)
+    results = blobs_of(
+        loaded, {name: np.float32(given[name]).reshape(given[name].shape) for name in loaded.inputs}
+    )
     for info, wanted in zip(graph.output, map(as_array, expected), strict=True):
         result = results[info.name]
         slack = 1e-6 if wanted.itemsize > 2 else 2e-2  # 16-bit results are rounded more than ours
         rtol, atol = max(case.rtol, slack), max(case.atol, slack)
-        if result.shape != wanted.shape or not np.allclose(result, np.float32(wanted), rtol, atol, True):
+        if result.shape != wanted.shape or not np.allclose(
+            result, np.float32(wanted), rtol, atol, True
+        ):
             return "wrong", f"{result.ravel()[:6]} for {wanted.ravel()[:6]}"
     return "passed", ""

@@ -1,5 +1,6 @@
 """Computing the nodes that read only constants, or the shapes of tensors."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ..tracing.builder import require
 from .file import STANDARD
 from .runtime import run_node
-from .values import Budget, Invalid, Value, bytes_of, output_types
+from .values import Budget, Opaque, Value, has_graphs, output_types
 
 _RANDOM = "Random", "Bernoulli", "Multinomial"
 
@@ -21,17 +22,16 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 
 def is_constant(node: NodeProto, inputs: Mapping[str, Value]) -> bool:
     """Whether its outputs are the same whatever the values of the model's inputs."""
-    loops = any(each.HasField("g") for each in node.attribute)
-    if loops or node.domain not in STANDARD or node.op_type.startswith(_RANDOM):
+    if has_graphs(node) or node.domain not in STANDARD or node.op_type.startswith(_RANDOM):
         return False
-    read = [] if node.op_type in ("Shape", "Size") else list(inputs.values())
-    if node.op_type == "CastLike" and node.input:
-        read = [inputs.get(node.input[0], np.empty(0))]
-    return all(isinstance(x, np.ndarray) for x in read)
+    if any(isinstance(x, Opaque) for x in inputs.values()):
+        return False
+    read = {"Shape": [], "Size": [], "CastLike": node.input[:1]}.get(node.op_type, node.input)
+    return all(isinstance(inputs[name], np.ndarray) for name in read if name)
 
 
 def compute(
-    node: NodeProto, opset: int, inputs: Mapping[str, Value], budget: Budget
+    node: NodeProto, opset: int, inputs: Mapping[str, Any], budget: Budget
 ) -> dict[str, np.ndarray]:
     """No output is made before its size is known, and found to fit."""
     kind, options = node.op_type, attributes(node)
@@ -43,15 +43,15 @@ def compute(
         sizes = first.shape[options.get("start") : options.get("end")]
         return {node.output[0]: np.array(sizes, np.int64)}
     if kind == "Size":
-        return {node.output[0]: np.array(np.prod(first.shape), np.int64)}
+        return {node.output[0]: np.array(math.prod(first.shape), np.int64)}
     arrays = {k: x if isinstance(x, np.ndarray) else np.zeros(0, "f") for k, x in inputs.items()}
-    if any(x.dtype == object for x in arrays.values()):
-        raise Invalid("it works on strings")
+    has_strings = any(x.elem_type == TensorProto.STRING for x in (types or {}).values())
+    require(not has_strings, "giving strings")  # whose lengths no shape tells
     if kind == "Identity":  # the same array, so that the layers which read it share it
-        return dict.fromkeys(node.output, *arrays.values())
+        return {node.output[0]: first}
     if kind == "NonZero":  # which is how old exporters count
-        budget.spend(8 * first.ndim * int(np.prod(first.shape)))
+        budget.spend(8 * first.ndim * first.size)
     else:
         require(types is not None, "with an output whose size cannot be foreseen")
-        budget.spend(sum(map(bytes_of, (types or {}).values())))
+        budget.spend_on(types)
     return run_node(node, opset, arrays)

@@ -1,6 +1,5 @@
 """Where a model starts and ends, and the shapes that it is fed."""
 
-import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,7 @@ from ...errors import CaffeError, printable
 from ...proto.binary import Shape, describe
 from ...proto.origin import suggestion
 from ..job import Job
-from .file import within
-
-_FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE
+from .file import FLOATS, within
 
 
 @dataclass(frozen=True)
@@ -22,10 +19,6 @@ class Input:
     shape: Shape
     free: Sequence[int]  # the axes whose size neither the model nor the user has fixed
     element: int  # its type, as TensorProto numbers them
-
-    @property
-    def count(self) -> int:
-        return math.prod(self.shape)
 
 
 def reads(node: NodeProto) -> list[str]:
@@ -56,7 +49,8 @@ def cut(model: ModelProto, job: Job) -> dict[str, Input]:
     needed = _keep_needed(graph, outputs, set(job.inputs))
     if unused := [name for name in job.inputs if name not in needed]:
         raise CaffeError(f'{job.source}: no output depends on "{printable(unused[0])}"')
-    if not (fed := [x for x in fed if x.name in needed]):
+    is_whole = not job.cuts and all(x.type.tensor_type.elem_type in FLOATS for x in fed)
+    if not (fed := [x for x in fed if is_whole or x.name in needed]):
         raise CaffeError(f"{job.source}: no output depends on an input")
     given = _given(fed, job)
     inputs = {x.name: _input(x, given.get(x.name), graph, job) for x in fed}
@@ -117,6 +111,10 @@ def _declared(info: ValueInfoProto) -> Shape:
 
 def _input(info: ValueInfoProto, given: Shape | None, graph: GraphProto, job: Job) -> Input:
     name, tensor = printable(info.name), info.type.tensor_type
+    element = _element(info, graph, job)
+    if not given and any(dim.HasField("dim_value") and not dim.dim_value for dim in _dims(info)):
+        cause = "is empty; give it a size with --input-shape"
+        raise CaffeError(f"{job.source}: {_described(info, graph)} {cause}")
     sizes = [max(dim.dim_value, 0) for dim in _dims(info)]
     free = [axis for axis, size in enumerate(sizes) if not size]
     if len(declared := _declared(info)) == len(sizes):
@@ -130,21 +128,21 @@ def _input(info: ValueInfoProto, given: Shape | None, graph: GraphProto, job: Jo
         example = ",".join(str(size or 224) for size in sizes or (1, 3, 0, 0))
         hint = f"give it, as in --input-shape {name}={example}"
         raise CaffeError(f'{job.source}: the model leaves the shape of "{name}" open; {hint}')
-    return Input(shape, [axis for axis in free if not (given and axis)], _element(info, graph, job))
+    return Input(shape, [axis for axis in free if not (given and axis)], element)
 
 
 def _element(info: ValueInfoProto, graph: GraphProto, job: Job) -> int:
     """Pixels that come as bytes, only to be cast, may as well come as floats."""
-    if info.type.tensor_type.elem_type in _FLOATS:
+    if info.type.tensor_type.elem_type in FLOATS:
         return info.type.tensor_type.elem_type
-    readers = [node for node in graph.node if info.name in node.input]
-    others = {
-        x.op_type
-        for x in readers
-        if not any(a.name == "to" and a.i in _FLOATS for a in x.attribute)
-    }
-    if others or not info.type.HasField("tensor_type"):
-        what = f'"{info.name}", the input of {", ".join(sorted(others)) or "the model"},'
-        cause = f"{printable(what)} is no tensor of floats, as each of Caffe's blobs is"
-        raise CaffeError(f"{job.source}: {cause}")
+    readers = (node for node in graph.node if info.name in node.input)
+    are_casts = all(any(a.name == "to" and a.i in FLOATS for a in x.attribute) for x in readers)
+    if not (are_casts and info.type.HasField("tensor_type")):
+        cause = "is no tensor of floats, as each of Caffe's blobs is"
+        raise CaffeError(f"{job.source}: {_described(info, graph)} {cause}")
     return TensorProto.FLOAT
+
+
+def _described(info: ValueInfoProto, graph: GraphProto) -> str:
+    kinds = sorted({node.op_type for node in graph.node if info.name in node.input})
+    return printable(f'"{info.name}", the input of {" and ".join(kinds) or "the model"},')

@@ -11,15 +11,20 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
+from onnx.shape_inference import InferenceError
 
 from ...errors import CaffeError, excerpt, summary
-from ...files import read_bytes
+from ...files import Output, read_bytes
 from ...graph.memory import in_units
 from ...proto.binary import check_start, unreadable
 from ..onnx import MAX_BYTES
 
 STANDARD = "", "ai.onnx"  # the domain of ONNX's own operators
+FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE
+# How ONNX's library says that a model makes no sense.
+DAMAGE = LookupError, RuntimeError, TypeError, ValueError, ValidationError, InferenceError
 _OLDEST_OPSET = 9
 _MOST_NODES = 100_000
 _HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
@@ -27,7 +32,7 @@ _HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 _Message = TypeVar("_Message")
 
 
-def load(path: Path) -> ModelProto:
+def load(path: Path, output: Output) -> ModelProto:
     """With its external data, no functions, and float32 in place of 16-bit floats."""
     check_start(path)
     _check_size(path, path.stat().st_size)
@@ -37,14 +42,14 @@ def load(path: Path) -> ModelProto:
             raise DecodeError
         _check_text(model)
         _check_opset(model, path)
-        _load_external_data(model, path)
+        _load_external_data(model, path, output)
         _check_node_count(model, path)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         _widen(model)
     except (DecodeError, RecursionError):
         raise unreadable(path, "model of ONNX's") from None
-    except (ValueError, TypeError, KeyError, RuntimeError, onnx.checker.ValidationError) as error:
+    except DAMAGE as error:
         raise damaged(path, error) from None
     return model
 
@@ -93,7 +98,7 @@ def _check_opset(model: ModelProto, path: Path) -> None:
         raise CaffeError(f"{path}: its opset is {opset}, and onnx here knows {newest}; {hint}")
 
 
-def _load_external_data(model: ModelProto, path: Path) -> None:
+def _load_external_data(model: ModelProto, path: Path, output: Output) -> None:
     external = [x for x in within(model, TensorProto) if x.data_location == x.EXTERNAL]
     folder, size = path.parent.resolve(), path.stat().st_size
     for info in map(ExternalDataInfo, external):
@@ -102,6 +107,7 @@ def _load_external_data(model: ModelProto, path: Path) -> None:
             raise CaffeError(f'{path}: its external data "{what}" lies outside its folder')
         if not file.is_file():
             raise CaffeError(f'{path}: its external data "{what}" is missing; put that beside it')
+        output.spare(file)
         size += file.stat().st_size if info.length is None else info.length
     _check_size(path, size)
     for tensor in external:

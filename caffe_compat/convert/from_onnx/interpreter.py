@@ -1,8 +1,8 @@
 """An ONNX graph as a PyTorch module, for the tracer to lower to Caffe's layers."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,19 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from torch import Tensor, nn
 
 from ...errors import CaffeError, excerpt, printable
+from ..onnx.composites import KEY
+from ..target import Target
 from ..tracing.builder import Unsupported, require
+from .composites import recorded, recorded_layer, with_restored
 from .constants import attributes, compute, is_constant
 from .ends import reads
-from .file import STANDARD, opset_of, within
+from .file import FLOATS, STANDARD, opset_of, within
 from .marks import label, stand_in
 from .operators import OPERATORS
 from .runtime import Failed
-from .values import Budget, Invalid, Value, bytes_of, output_types, shape_of
+from .values import Budget, Invalid, Opaque, Types, Value, output_types, shape_of
 
-Values = dict[str, Value | None]  # None follows from a refused node, and has no known shape
+Values = dict[str, Value]
 
 _MOST_INDICES = 2**20
 # How ONNX's libraries and torch say that a node's inputs or attributes make no sense.
@@ -28,121 +31,129 @@ _FAULTS = Invalid, Failed, ArithmeticError, LookupError, RuntimeError, TypeError
 
 
 class Step(nn.Module):
-    """A node. The tracer names layers, and places refusals, by the module that is running."""
+    """The tracer names layers, and places refusals, by the module that is running."""
 
-    def __init__(self, node: NodeProto, opset: int) -> None:
+    def __init__(self, kind: str) -> None:
         super().__init__()
-        self.node, self.opset = node, opset
+        self.kind = kind
 
     def _get_name(self) -> str:
-        return self.node.op_type
+        return self.kind
 
-    def forward(self, *inputs: Any) -> Sequence[Tensor]:
-        operator, options = OPERATORS[self.node.op_type], attributes(self.node)
-        signature = inspect.signature(operator)
-        facts = {"opset": self.opset, "outputs": len(self.node.output)}
-        options |= {name: fact for name, fact in facts.items() if name in signature.parameters}
-        unknown = options.keys() - signature.parameters.keys()
-        require(not unknown, f"with {', '.join(sorted(unknown))}")
-        result = operator(*inputs, **options)
-        return [result] if isinstance(result, Tensor) else result
+    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
 
 
 class Interpreter(nn.Module):
-    """What it cannot put as torch's calls it gathers in `refusals`, and passes over."""
+    """It goes on past a node that it cannot put as torch's calls, so that all such are listed."""
 
-    def __init__(self, model: ModelProto, source: str) -> None:
+    def __init__(self, model: ModelProto, source: str, target: Target) -> None:
         super().__init__()
-        self.refusals: dict[str, tuple[NodeProto, str]] = {}  # with the cause, by the node's name
         self._source, self._opset, self._graph = source, opset_of(model), model.graph
-        self._constants: Values = _stored(model.graph)
+        self._constants: dict[str, Any] = _stored(model.graph)
         self._tensors: dict[int, tuple[np.ndarray, Tensor]] = {}  # by the array's id
-        self._folding = Budget.for_constants(model.ByteSize())
+        self._folding = Budget.for_constants(sum(x.nbytes for x in self._constants.values()))
         self._running = Budget.for_tensors()
-        self._read = {x.name for x in model.graph.output}.union(*map(reads, model.graph.node))
-        for node in _named(list(within(model.graph, NodeProto))):
-            self._modules[node.name] = Step(node, self._opset)  # add_module takes no dots
-        self._nodes = [node for node in model.graph.node if not self._folds(node)]
+        _name(list(within(model.graph, NodeProto)))
+        found = list(recorded(model, self._constants, source))
+        nodes, self._restored = with_restored(model, found, target)
+        self._read = {x.name for x in model.graph.output}.union(*map(reads, nodes))
+        for node in _name([inner for outer in nodes for inner in within(outer, NodeProto)]):
+            self._modules[node.name] = Step(node.op_type)  # add_module takes no dots
+        self._nodes = [node for node in nodes if not self._folds(node)]
         self._folded = self._folding.spent
-
-    def _get_name(self) -> str:
-        return self._graph.name
 
     def _folds(self, node: NodeProto) -> bool:
         """Compute, once for all passes, a node that depends on no input."""
         inputs: Any = {name: self._constants.get(name) for name in node.input if name}
         if any(x is None for x in inputs.values()) or not is_constant(node, inputs):
             return False
-        self._run(node, self._constants)
-        return True
+        with self._blaming(node), suppress(Unsupported):  # a pass will refuse it
+            self._constants |= compute(node, self._opset, inputs, self._folding)
+            return True
+        return False
 
     def forward(self, *inputs: Tensor) -> list[Tensor]:
-        values = self._constants | {
-            i.name: x for i, x in zip(self._graph.input, inputs, strict=True)
-        }
         self._folding.spent, self._running.spent = self._folded, 0
+        names = (info.name for info in self._graph.input)
+        values = self._constants | dict(zip(names, inputs, strict=True))
         for node in self._nodes:
             self._run(node, values)
-        outputs = [self._value(x.name, values, "an output") for x in self._graph.output]
-        for info, output in zip(self._graph.output, outputs, strict=True):
-            if isinstance(output, np.ndarray):
-                maker = next((x for x in self._graph.node if info.name in x.output), NodeProto())
-                self.refusals[maker.name] = maker, "as an output, since that is a constant"
-        return [x if isinstance(x, Tensor) else inputs[0] for x in outputs]
+        return [self._output(info.name, values) for info in self._graph.output]
 
-    def _value(self, name: str, values: Values, role: str) -> Value | None:
+    def _output(self, name: str, values: Values) -> Tensor:
+        value = self._value(name, values, "an output")
+        if isinstance(value, np.ndarray):
+            makers = [f", from {x.op_type}," for x in self._graph.node if name in x.output]
+            cause = f'the output "{name}"{"".join(makers)} is a constant'
+            return stand_in(printable(cause), (), self._any_input(values))
+        return value if isinstance(value, Tensor) else value.trace
+
+    def _any_input(self, values: Values) -> Any:
+        return values[self._graph.input[0].name]
+
+    def _value(self, name: str, values: Values, role: str) -> Value:
         if name not in values:
-            cause = f'the model is damaged: "{printable(name)}" is {role}, but nothing has made it'
-            raise CaffeError(f"{self._source}: {cause}")
+            cause = f'the model is damaged: "{name}" is {role}, but nothing has made it'
+            raise CaffeError(f"{self._source}: {printable(cause)}")
         return values[name]
 
     def _run(self, node: NodeProto, values: Values) -> None:
-        role = f'an input of "{printable(node.name)}"'
-        inputs: Any = {name: self._value(name, values, role) for name in node.input if name}
-        values |= dict.fromkeys(node.output)
+        role = f'an input of "{node.name}"'
+        inputs = {name: self._value(name, values, role) for name in node.input if name}
+        step: Any = self._modules[node.name]
         with self._blaming(node):
-            if any(x is None for x in inputs.values()):
-                require(_is_known(node) or node.op_type in ("Shape", "Size"), "")
-            elif is_constant(node, inputs):
-                values |= compute(node, self._opset, inputs, self._folding)
-            elif node.op_type == "If" and isinstance(inputs[node.input[0]], np.ndarray):
-                branch = "then_branch" if inputs[node.input[0]].item() else "else_branch"
-                self._branch(node, attributes(node)[branch], values)
-            else:
-                self._apply(node, inputs, values)
+            values |= step(self._outputs, node, inputs, values)
 
-    def _branch(self, node: NodeProto, graph: GraphProto, values: Values) -> None:
+    def _outputs(self, node: NodeProto, inputs: Values, values: Values) -> Mapping[str, Value]:
+        types, is_sequel = None, any(isinstance(x, Opaque) for x in inputs.values())
+        try:
+            if is_constant(node, inputs):
+                return compute(node, self._opset, inputs, self._folding)
+            if node.op_type == "If" and isinstance(condition := values[node.input[0]], np.ndarray):
+                return self._branch(node, "then" if condition.item() else "else", values)
+            types = output_types(node, self._opset, inputs)
+            self._running.spend_on(types)
+            require(self._is_known(node), _advice(node))
+            if not is_sequel:
+                results = self._apply(node, inputs, types)
+                return {name: label(x, name) for name, x in zip(node.output, results, strict=False)}
+            cause = ""
+        except Unsupported as refusal:
+            cause = printable(f"{node.op_type} {refusal}".strip())
+        return self._stand_ins(node, cause, types or {}, values)
+
+    def _is_known(self, node: NodeProto) -> bool:
+        is_standard = node.domain in STANDARD and node.op_type in (*OPERATORS, "Shape", "Size")
+        return is_standard or (node.domain == KEY and node.output[0] in self._restored)
+
+    def _branch(self, node: NodeProto, which: str, values: Values) -> Values:
+        graph = next((x.g for x in node.attribute if x.name == f"{which}_branch"), GraphProto())
         inner = values | _stored(graph)
         for each in graph.node:
             self._run(each, inner)
-        values |= {name: inner[x.name] for name, x in zip(node.output, graph.output, strict=True)}
+        return {name: inner[x.name] for name, x in zip(node.output, graph.output, strict=True)}
 
-    def _apply(self, node: NodeProto, inputs: Mapping[str, Value], values: Values) -> None:
-        is_plain = node.domain in STANDARD and not any(x.HasField("g") for x in node.attribute)
-        traced = [x for x in inputs.values() if isinstance(x, Tensor)]
-        require(is_plain and traced, "")
-        types = output_types(node, self._opset, inputs)
-        self._running.spend(sum(map(bytes_of, (types or {}).values())))
-        try:
-            require(_is_known(node), "")
-            require(types is not None, "with sizes that depend on the input's values")
-            operands = (self._operand(inputs[name]) if name else None for name in node.input)
-            results = self._call(node, operands)
-            unmade = self._read.intersection(node.output[len(results) :])
-            require(not unmade, "with more outputs than the first")
-        except Unsupported:
-            for name, tensor in (types or {}).items():
-                if tensor.elem_type == TensorProto.FLOAT:  # so that later nodes are judged too
-                    values[name] = stand_in(traced[0], shape_of(tensor))
-            raise
-        for name, result in zip(node.output, results, strict=False):
-            values[name] = label(result, name)
+    def _apply(self, node: NodeProto, inputs: Values, types: Types | None) -> Sequence[Tensor]:
+        operands = [self._operand(inputs[name]) if name else None for name in node.input]
+        if node.domain == KEY:
+            return recorded_layer(self._restored[node.output[0]], *operands)
+        if types is None:
+            raise Unsupported("with sizes that depend on the input's values")
+        first = types[node.output[0]]
+        require(first.elem_type in FLOATS, f"giving {TensorProto.DataType.Name(first.elem_type)}")
+        require(all(all(shape_of(x)) for x in types.values()), "giving an empty tensor")
+        operator, options = OPERATORS[node.op_type], attributes(node)
+        parameters = inspect.signature(operator).parameters
+        unknown = options.keys() - parameters.keys()
+        require(not unknown, f"with {', '.join(sorted(unknown))}")
+        facts = {"opset": self._opset, "outputs": len(node.output)}
+        result = operator(*operands, **options, **{k: facts[k] for k in facts if k in parameters})
+        results = [result] if isinstance(result, Tensor) else result
+        require(self._read.isdisjoint(node.output[len(results) :]), "with more outputs than one")
+        return results
 
-    def _call(self, node: NodeProto, operands: Iterable[Any]) -> Sequence[Tensor]:
-        step: Any = self._modules[node.name]
-        return step(*operands)
-
-    def _operand(self, value: Value) -> Any:
+    def _operand(self, value: Any) -> Any:
         """Integers are sizes, axes or indices, and go as lists."""
         if isinstance(value, Tensor):
             return value
@@ -153,26 +164,39 @@ class Interpreter(nn.Module):
             self._tensors[id(value)] = value, torch.from_numpy(value.astype(np.float32))
         return self._tensors[id(value)][1]
 
+    def _stand_ins(self, node: NodeProto, cause: str, types: Types, values: Values) -> Values:
+        read = (values.get(name) for name in reads(node))
+        traces = [x.trace if isinstance(x, Opaque) else x for x in read]
+        bottoms = [x for x in traces if isinstance(x, Tensor)] or [self._any_input(values)]
+        made: Values = {}
+        for name in filter(None, node.output):
+            tensor = types.get(name)
+            if tensor and tensor.elem_type in FLOATS and all(shape_of(tensor)):
+                made[name] = stand_in(cause, shape_of(tensor), *bottoms)
+            else:
+                made[name] = Opaque(stand_in(cause, (), *bottoms), tensor)
+        return made
+
     @contextmanager
     def _blaming(self, node: NodeProto) -> Iterator[None]:
         try:
             yield
-        except Unsupported as cause:
-            self.refusals[node.name] = node, str(cause)
         except _FAULTS as error:
             where = printable(f'"{node.name}" ({node.op_type})')
             raise CaffeError(f"{self._source}: {where}: {excerpt(str(error), 400)}") from None
 
 
-def _is_known(node: NodeProto) -> bool:
-    return node.domain in STANDARD and node.op_type in OPERATORS
+def _advice(node: NodeProto) -> str:
+    if "Quantize" in node.op_type or node.op_type.startswith(("QLinear", "QGemm")):
+        return "(convert the model as it was before quantization)"
+    return "" if node.domain in STANDARD else f"of {node.domain}"
 
 
 def _stored(graph: GraphProto) -> Values:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
 
-def _named(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
+def _name(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """ONNX lets a node have no name, or another's. Then it takes its first output's."""
     stated, taken = {node.name for node in nodes}, {""}
     for i, node in enumerate(nodes):

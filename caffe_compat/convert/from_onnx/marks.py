@@ -8,10 +8,8 @@ from torch.overrides import wrap_torch_function
 
 from ..tracing.builder import Blob, Builder, operation
 
-_seen_by_tracer = wrap_torch_function(lambda x, *_: (x,))
 
-
-@_seen_by_tracer
+@wrap_torch_function(lambda x, name: (x,))
 def label(x: Tensor, name: str) -> Tensor:
     """Give its blob a name, unless that has one."""
     return x
@@ -23,12 +21,12 @@ def _label(net: Builder, x: Blob, name: str) -> Blob:
     return x
 
 
-@_seen_by_tracer
-def stand_in(x: Tensor, shape: Sequence[int]) -> Tensor:
-    """In place of what a refused node would have made of x."""
+@wrap_torch_function(lambda cause, shape, *bottoms: bottoms)
+def stand_in(cause: str, shape: Sequence[int], *bottoms: Tensor) -> Tensor:
+    """For an output of a refused node or, without a cause, of one that follows from such."""
     return torch.zeros(shape)
 
 
 @operation("stand_in")
-def _stand_in(net: Builder, x: Blob, shape: Sequence[int]) -> Blob:
-    return Blob(x.name, tuple(shape))
+def _stand_in(net: Builder, cause: str, shape: Sequence[int], *bottoms: Blob) -> Blob:
+    return net.refuse(cause, *bottoms, shape=tuple(shape))

@@ -1,18 +1,20 @@
 """From the file to a verified net."""
 
-from collections import defaultdict
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 from onnx import ModelProto, helper
 
+from ...data.preprocessing import KEY, Preprocessing
 from ...errors import CaffeError, printable
 from ...graph.memory import FLOAT_BYTES
 from ...proto.binary import describe
+from ...proto.schema import LayerParameter, NetParameter
 from ..from_torch import CaffeModel
 from ..job import Job
 from ..model import Model
@@ -22,7 +24,7 @@ from ..tracing.sizes import fitted
 from ..tracing.trace import Aim, Trace
 from ..verify import trials, verify
 from .ends import Input, cut
-from .file import damaged, load
+from .file import DAMAGE, damaged, load
 from .interpreter import Interpreter
 from .names import name_blobs
 from .runtime import Failed, run_model
@@ -36,20 +38,25 @@ def read_onnx(job: Job) -> tuple[Model, float]:
     if job.weights:
         raise job.refuse("an ONNX model holds its weights, so it takes no -weights")
     path = Path(job.source)
-    original = load(path)
+    original = load(path, job.output)
     try:
         inputs = cut(original, job)
-        Budget.for_tensors().spend(FLOAT_BYTES * sum(x.count for x in inputs.values()))
-        module = Interpreter(original, job.source)
+        Budget.for_tensors().spend(FLOAT_BYTES * sum(prod(x.shape) for x in inputs.values()))
+        module = Interpreter(original, job.source, job.aimed_at)
     except Invalid as cause:
         raise CaffeError(f"{path}: {cause}") from None
-    except (ValueError, TypeError, KeyError, onnx.shape_inference.InferenceError) as error:
+    except DAMAGE as error:
         raise damaged(path, error) from None
     trace, outputs = _trace(module, inputs, job), [x.name for x in original.graph.output]
     net = trace.param
     net.name = original.graph.name
     name_blobs(net, trace.labels, dict(zip(trace.outputs, outputs, strict=True)))
+    _join_inputs(net, len(inputs))
+    if not job.inputs:
+        _carry_preprocessing(original, net.layer[0], job)
     model = as_model(CaffeModel(net, outputs, 0), job.source)
+    if not any(layer.blobs for layer in net.layer):
+        model = Model(model.definition, None)
     job.notes.extend(_size_notes(inputs))
     return model, _difference(model, original, inputs, job)
 
@@ -58,22 +65,32 @@ def _trace(module: Interpreter, inputs: Mapping[str, Input], job: Job) -> Trace:
     examples = {name: torch.zeros(x.shape) for name, x in inputs.items()}
     free = [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]
     try:
-        trace = Trace(module, examples, follows=bool(free), aim=Aim(job.aimed_at))
+        trace = Trace(module, examples, follows=bool(free), aim=Aim(job.aimed_at, computes=False))
+        return fitted(trace, free) if free else trace
     except Unsupported as causes:
-        lines = (f"{job.source}: {cause}" for cause in causes.args)
-        raise CaffeError(*_refusals(module, job), *lines) from None
-    if module.refusals:
-        raise CaffeError(*_refusals(module, job))
-    return fitted(trace, free) if free else trace
+        hint = "--inputs and --outputs can cut the model short of these nodes"
+        raise CaffeError(*(f"{job.source}: {cause}" for cause in causes.args), hint) from None
 
 
-def _refusals(module: Interpreter, job: Job) -> Iterator[str]:
-    names = defaultdict(list)
-    for name, (node, cause) in module.refusals.items():
-        names[f"{node.op_type} {cause}".strip()].append(name)
-    for what, (first, *rest) in names.items():
-        where = f'"{first}"' + f" and {len(rest)} more" * bool(rest)
-        yield printable(f"{job.source}: {where}: Caffe has no counterpart of {what}")
+def _join_inputs(net: NetParameter, count: int) -> None:
+    for layer in net.layer[1:count]:
+        net.layer[0].top.extend(layer.top)
+        net.layer[0].input_param.MergeFrom(layer.input_param)
+    del net.layer[1:count]
+
+
+def _carry_preprocessing(original: ModelProto, first: LayerParameter, job: Job) -> None:
+    shape = tuple(first.input_param.shape[0].dim)
+    for text in (x.value for x in original.metadata_props if x.key == KEY and len(shape) == 4):
+        try:
+            record = Preprocessing.parse(text).rescaled(json.loads(text)["crop"], shape[2:])
+            cause = record.misfit(shape[1:])
+        except (ValueError, TypeError, KeyError, ArithmeticError) as error:
+            cause = str(error)
+        if cause:
+            job.notes.append(f"The preprocessing in the model's metadata is left out: {cause}")
+        else:
+            record.write(first)
 
 
 def _size_notes(inputs: Mapping[str, Input]) -> Iterator[str]:

@@ -10,8 +10,19 @@ from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 from torch import Tensor
 
 from ...graph.memory import in_units, machine_memory
+from .file import STANDARD
 
-Value = np.ndarray | Tensor
+
+@dataclass(frozen=True)
+class Opaque:
+    """What a refused node gives, if that is no tensor of floats or has no known shape."""
+
+    trace: Tensor  # by which the tracer sees what depends on it
+    type: TypeProto.Tensor | None
+
+
+Value = np.ndarray | Tensor | Opaque
+Types = Mapping[str, TypeProto.Tensor]
 
 _LONGEST_OPTION = 4096  # a constant with more values is no shape, nor a list of axes or sizes
 _CONSTANTS_BYTES = 2**30
@@ -44,19 +55,24 @@ class Budget:
             need, limit = in_units(min(self.spent, 2**99)), in_units(self.limit)
             raise Invalid(f"{self.what} would take {need}, and the limit is {limit}")
 
+    def spend_on(self, types: Types | None) -> None:
+        for tensor in (types or {}).values():
+            size = helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
+            self.spend(size * math.prod(shape_of(tensor)))
 
-def output_types(
-    node: NodeProto, opset: int, inputs: Mapping[str, Value]
-) -> dict[str, TypeProto.Tensor] | None:
-    """By ONNX's own inference, which checks the node too. None if a size depends on values."""
+
+def output_types(node: NodeProto, opset: int, inputs: Mapping[str, Value]) -> Types | None:
+    """By ONNX's own inference, which checks the node too. None if that cannot tell the sizes."""
+    is_blind = any(isinstance(x, Opaque) and x.type is None for x in inputs.values())
+    if is_blind or node.domain not in STANDARD or has_graphs(node):
+        return None
     is_traced = any(isinstance(x, Tensor) for x in inputs.values())
-    types, options = {}, {}
-    for name, x in inputs.items():
-        is_single = isinstance(x, Tensor) or (is_traced and x.dtype == np.float64)
-        element = TensorProto.FLOAT if is_single else helper.np_dtype_to_tensor_dtype(x.dtype)
-        types[name] = helper.make_tensor_type_proto(element, x.shape)
-        if not is_single and x.ndim < 2 and x.size <= _LONGEST_OPTION:
-            options[name] = numpy_helper.from_array(x, name)
+    types = {name: _type(x, is_traced) for name, x in inputs.items()}
+    options = {
+        name: numpy_helper.from_array(x, name)
+        for name, x in inputs.items()
+        if isinstance(x, np.ndarray) and x.ndim < 2 and x.size <= _LONGEST_OPTION
+    }
     try:
         schema, imports = (
             onnx.defs.get_schema(node.op_type, opset),
@@ -71,13 +87,22 @@ def output_types(
     return tensors if all(map(_is_known, tensors.values())) else None
 
 
+def has_graphs(node: NodeProto) -> bool:
+    return any(attribute.HasField("g") for attribute in node.attribute)
+
+
+def _type(x: Value, narrows: bool) -> TypeProto:
+    """If it `narrows`, doubles count as floats, which is what tensors hold."""
+    if isinstance(x, Opaque):
+        return TypeProto(tensor_type=x.type)
+    if isinstance(x, Tensor) or (narrows and x.dtype == np.float64):
+        return helper.make_tensor_type_proto(TensorProto.FLOAT, x.shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+
+
 def _is_known(tensor: TypeProto.Tensor) -> bool:
     return tensor.HasField("shape") and all(x.HasField("dim_value") for x in tensor.shape.dim)
 
 
 def shape_of(tensor: TypeProto.Tensor) -> list[int]:
     return [dim.dim_value for dim in tensor.shape.dim]
-
-
-def bytes_of(tensor: TypeProto.Tensor) -> int:
-    return helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize * math.prod(shape_of(tensor))

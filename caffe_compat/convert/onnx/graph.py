@@ -7,6 +7,7 @@ from onnxscript import ir
 from ...graph.graph import Node
 from ...graph.net import Net
 from ...proto.binary import describe
+from .composites import record
 from .sizes import Sizes
 from .trace import tensors_of
 
@@ -29,6 +30,7 @@ def tidy(model: ir.Model, net: Net, steps: Sequence[Node], sizes: Sizes) -> None
         ir.passes.common.ClearMetadataAndDocStringPass(),  # paths and stack traces
     )(model)
     _name(graph, net, steps, tensors)
+    model.metadata_props.update(record(graph, steps, tensors))
     _label_sizes(graph, net, sizes)
     made = (tensor for node in graph for tensor in node.outputs)
     for tensor in *graph.inputs, *graph.initializers.values(), *made:

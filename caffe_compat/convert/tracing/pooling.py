@@ -96,6 +96,13 @@ def _average_pool(
 ) -> Blob:
     require(not divisor_override, "with divisor_override")
     windows = _windows(x, kernel_size, stride, padding)
+    if x.padded and not (x.padded.value or any(windows[2])) and x.padded.starts == x.padded.ends:
+        image, pad = x.padded.image, tuple(x.padded.starts)
+        placed = place_windows(image.shape[2:], *windows[:2], pad, ceil_mode)
+        if all(map(lt, pad, windows[0])) and net.result.shape[2:] == tuple(
+            a.number for a in placed
+        ):
+            return _pool(net, image, "AVE", net.result.shape, *windows[:2], pad, ceil=ceil_mode)
     top = _pool(net, x, "AVE", net.result.shape, *windows, ceil=ceil_mode)
     if count_include_pad or not any(windows[2]):
         return top

@@ -24,6 +24,7 @@ class Aim:
 
     target: Target = field(default_factory=Target)
     ends: Sequence[str] = ()  # the Tracer's
+    computes: bool = True  # likewise
 
 
 WHOLE_FOR_CAFFE = Aim()
@@ -43,6 +44,7 @@ class Trace:
         self._names, self._follows = list(inputs), follows
         self._kind, self.inputs = type(module).__name__, list(inputs.values())
         tracer = Tracer(module, follows, aim.target, aim.ends)
+        tracer.computes = aim.computes
         tops = [top for top, _ in tracer.run(self._copies(self.inputs), fixed)]
         self._builder, self.outputs = tracer.net, tracer.net.finish(tops, aim.ends)
         self.labels = tracer.net.labels

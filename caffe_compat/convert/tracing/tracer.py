@@ -49,6 +49,7 @@ class Tracer(TorchFunctionMode):
         """`ends` name the submodules or layers whose first results are wanted, if not its own."""
         super().__init__()
         self.module, self.net = module, Builder(follows, target)
+        self.computes = True  # if not, the values are of no interest, and convolutions give zeros
         self.escapes: list[tuple[str, Obstacle]] = []  # which all that follows may depend on
         self._ends, self._found = ends, dict[str, tuple[Blob, Tensor]]()
         self._paths = {part: path for path, part in module.named_modules()}
@@ -133,7 +134,9 @@ class Tracer(TorchFunctionMode):
         given = (first.clone(), *args[1:]) if saved else args
         operands: Any = map_aggregate((given, kwargs), self._operand)
         bottoms = [self._blobs[x][0] for x in traced]
-        version, result = first._version, func(*args, **kwargs)
+        is_spared = not self.computes and name.startswith("conv") and len(args) > 1
+        version = first._version
+        result = _zeros_for(func, *args, **kwargs) if is_spared else func(*args, **kwargs)
         if is_written := first._version != version:
             self._last_written[first.untyped_storage().data_ptr()] = first
         elif result is first:  # as from dropout, whose top the other readers must not get
@@ -183,6 +186,13 @@ class Tracer(TorchFunctionMode):
         module = self._running[-1]
         path = self._paths[module]
         return f'"{path}" ({module._get_name()})' if path else "its forward"
+
+
+def _zeros_for(convolve: Any, x: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """An empty batch shows the shape of a convolution's result, at no cost."""
+    if x.ndim != weight.ndim:
+        return convolve(x, weight, *args, **kwargs)
+    return x.new_zeros(len(x), *convolve(x[:0], weight, *args, **kwargs).shape[1:])
 
 
 def _call(name: str, net: Builder, given: Sequence[Any], named: Any) -> Sequence[Blob]:

@@ -93,6 +93,13 @@ def _linear(net: Builder, x: Blob, weight: Tensor, bias: Tensor | None = None) -
         )
         return permute(net, top, CHANNELS_LAST)
     shape = net.result.shape
+    if (
+        len(shape) == 2
+        and x.reshaped
+        and x.reshaped.shape[:1] == shape[:1]
+        and x.reshaped.shape[1:]
+    ):
+        x = x.reshaped  # an InnerProduct flattens each item by itself
     options = {"num_output": shape[-1], "weight_filler": {"type": "xavier"}}
     if len(shape) != 2:
         options["axis"] = len(shape) - 1

@@ -17,7 +17,6 @@ _LARGEST = torch.finfo(torch.float32).max
 
 @operator("Pow")
 def _pow(x: Tensor, exponent: Any) -> Tensor:
-    require(isinstance(x, Tensor), "of integers")
     exponent = torch.as_tensor(exponent)
     is_one_number = exponent.numel() == 1 and exponent.ndim <= x.ndim
     return x.pow(exponent.item() if is_one_number else exponent)
@@ -28,7 +27,6 @@ def _clip(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     low, high = (None if x is None or abs(float(x)) >= _LARGEST else float(x) for x in (min, max))
     if low is None and high is None:
         return x
-    require(low is None or high is None or low <= high, "with a min above its max")
     return x.clamp(low, high)
 
 
@@ -67,6 +65,7 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    require(a.ndim == 2, "of anything but a matrix, which ONNX Runtime cannot check")
     a, weight = a.T if transA else a, b if transB else b.T
     weight = weight if alpha == 1 else weight * alpha
     if c is None or not beta:
@@ -98,7 +97,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int], bool], Tensor]] = {
     "ReduceMean": lambda x, axes, keep: x.mean(axes, keep),
     "ReduceSum": lambda x, axes, keep: x.sum(axes, keep),
     "ReduceMax": lambda x, axes, keep: x.amax(axes, keep),
-    "ReduceMin": lambda x, axes, keep: -(-x).amax(axes, keep),
+    "ReduceMin": lambda x, axes, keep: x.amin(axes, keep),
     "ReduceL1": lambda x, axes, keep: x.abs().sum(axes, keep),
     "ReduceL2": lambda x, axes, keep: x.square().sum(axes, keep).sqrt(),
     "ReduceSumSquare": lambda x, axes, keep: x.square().sum(axes, keep),
@@ -115,7 +114,7 @@ OPERATORS |= {
     "Sum": lambda *xs: reduce(torch.add, xs),
     "Mean": lambda *xs: reduce(torch.add, xs) / len(xs),
     "Max": lambda *xs: reduce(torch.maximum, xs),
-    "Min": lambda *xs: -reduce(torch.maximum, [-x for x in xs]),
+    "Min": lambda *xs: reduce(torch.minimum, xs),
     "Abs": lambda x: x.abs(),
     "Erf": lambda x: x.erf(),
     "Exp": lambda x: x.exp(),

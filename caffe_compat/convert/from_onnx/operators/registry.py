@@ -7,6 +7,7 @@ _Operator = TypeVar("_Operator", bound=Callable[..., Any])
 
 # Each takes the node's inputs in order and its attributes by name, and `opset` or the number of
 # `outputs` if it has such a parameter. Floats come as tensors, and integers as ints or lists.
+# The node has passed ONNX's checks, and gives floats.
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
 

@@ -1,5 +1,6 @@
 """Resize, and Upsample, which it replaced."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,16 +10,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...tracing.builder import require
+from ...tracing.kernels import LARGEST_MATRIX
 from .registry import operator
 
-# Where in an input of n cells the output's cells i lie, of which there are m.
-_PLACES: dict[str, Callable[[np.ndarray, int, int], np.ndarray]] = {
-    "half_pixel": lambda i, n, m: (i + 0.5) * n / m - 0.5,
-    "half_pixel_symmetric": lambda i, n, m: (i + 0.5) * n / m - 0.5,
-    "pytorch_half_pixel": lambda i, n, m: ((i + 0.5) * n / m - 0.5) * (m > 1),
-    "align_corners": lambda i, n, m: i * (n - 1) / max(m - 1, 1),
-    "asymmetric": lambda i, n, m: i * n / m,
-    "tf_half_pixel_for_nn": lambda i, n, m: (i + 0.5) * n / m,
+_Places = Callable[[np.ndarray, int, float], np.ndarray]
+
+# Where the output's cells i lie in an input of n cells, at the scale s.
+_PLACES: dict[str, _Places] = {
+    "half_pixel": lambda i, n, s: (i + 0.5) / s - 0.5,
+    "half_pixel_symmetric": lambda i, n, s: (i + 0.5) / s - 0.5 + (n - len(i) / s) / 2,
+    "pytorch_half_pixel": lambda i, n, s: ((i + 0.5) / s - 0.5) * (len(i) > 1),
+    "align_corners": lambda i, n, s: i * (n - 1) / max(len(i) - 1, 1),
+    "asymmetric": lambda i, n, s: i / s,
+    "tf_half_pixel_for_nn": lambda i, n, s: (i + 0.5) / s,
 }
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -26,7 +30,6 @@ _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
-_LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
 
 
 @operator("Upsample")
@@ -55,53 +58,57 @@ def _resize(
 ) -> Tensor:
     if opset < 11:
         return _upsample(x, roi, mode)
-    how, shape = coordinate_transformation_mode, _shape(x, scales, sizes, axes)
+    how = coordinate_transformation_mode
     require(how in _PLACES, f"by {how}")
     require(keep_aspect_ratio_policy == "stretch", "that keeps the aspect ratio")
-    require(x.ndim in _LINEAR and shape[:2] == [*x.shape[:2]], "of other axes than the image's")
-    sides = list(zip(x.shape[2:], shape[2:], strict=True))
-    require(not antialias or all(m >= n for n, m in sides), "with antialias")
-    places = [_PLACES[how](np.arange(m), n, m) for n, m in sides]
+    factors, shape = _scales_and_shape(x, scales, sizes, axes or range(x.ndim))
+    require(x.ndim in (3, 4, 5) and factors[:2] == [1, 1], "of other axes than the image's")
+    require(not antialias or min(factors) >= 1, "with antialias")
+    sides = list(zip(x.shape, shape, factors, strict=True))[2:]
+    is_whole = all(math.isclose(n * s, m, rel_tol=1e-6) for n, m, s in sides)
+    require(is_whole or how != "align_corners", "with align_corners, to no whole size")
+    places = [_PLACES[how](np.arange(m), n, s) for n, m, s in sides]
     if mode == "nearest":
-        return _nearest(x, [_ROUNDINGS[nearest_mode](each) for each in places])
-    require(mode == "linear", f"in the mode {mode}")
-    return _linear(x, places)
+        return _nearest(x, [_ROUNDINGS[nearest_mode](each.round(6)) for each in places])
+    require(x.ndim < 5, "of volumes")
+    if mode == "cubic":
+        require(cubic_coeff_a == -0.75 and not (exclude_outside or antialias), "with these cubics")
+    for aligned in (False, True) if x.ndim == 4 else ():
+        own = _torchs_places("align_corners" if aligned else "half_pixel", x, shape[2:])
+        if all(np.allclose(a, b, 0, 1e-5) for a, b in zip(places, own, strict=True)):
+            return F.interpolate(x, shape[2:], mode=f"bi{mode}", align_corners=aligned)
+    require(mode == "linear", f"in the mode {mode}, by {how} and these scales")
+    x = x.matmul(_blending(places[-1], x.shape[-1]).T)
+    return _blending(places[0], x.shape[2]).matmul(x) if x.ndim == 4 else x
 
 
-def _shape(
-    x: Tensor, scales: Tensor | None, sizes: Sequence[int] | None, axes: Sequence[int]
-) -> list[int]:
-    shape = list(x.shape)
-    for i, axis in enumerate(axes or range(x.ndim)):
-        size = sizes[i] if sizes or scales is None else shape[axis] * float(scales[i])  # type: ignore[index]
-        require(abs(size - round(size)) < 1e-4, "by a scale that gives no whole size")
-        shape[axis] = round(size)
-    return shape
+def _scales_and_shape(
+    x: Tensor, scales: Any, sizes: Sequence[int] | None, axes: Sequence[int]
+) -> tuple[list[float], list[int]]:
+    factors, shape = [1.0] * x.ndim, list(x.shape)
+    for i, axis in enumerate(axes):
+        factors[axis] = sizes[i] / shape[axis] if sizes else float(scales[i])
+        shape[axis] = sizes[i] if sizes else int(scales[i] * shape[axis])
+    return factors, shape
+
+
+def _torchs_places(how: str, x: Tensor, sizes: Sequence[int]) -> list[np.ndarray]:
+    sides = zip(x.shape[2:], sizes, strict=True)
+    return [_PLACES[how](np.arange(m), n, m / n) for n, m in sides]
 
 
 def _nearest(x: Tensor, cells: Sequence[np.ndarray]) -> Tensor:
     cells = [each.clip(0, n - 1) for each, n in zip(cells, x.shape[2:], strict=True)]
-    for mode, how in ("nearest", "asymmetric"), ("nearest-exact", "tf_half_pixel_for_nn"):
-        if all(map(np.array_equal, cells, map(np.floor, _places_of(how, x, cells)))):
-            return F.interpolate(x, list(map(len, cells)), mode=mode)
+    sizes = list(map(len, cells))
+    if all(map(np.array_equal, cells, map(np.floor, _torchs_places("asymmetric", x, sizes)))):
+        return F.interpolate(x, sizes, mode="nearest")
     for axis, each in enumerate(cells, 2):
         x = x.index_select(axis, torch.from_numpy(each).long())
     return x
 
 
-def _linear(x: Tensor, places: Sequence[np.ndarray]) -> Tensor:
-    sizes, mode = list(map(len, places)), _LINEAR[x.ndim]
-    for how in "half_pixel", "align_corners":
-        if all(map(np.array_equal, places, _places_of(how, x, places))):
-            return F.interpolate(x, sizes, mode=mode, align_corners=how == "align_corners")
-    require(all(map(np.array_equal, places, _places_of("asymmetric", x, places))), "to one cell")
-    # With the last cell repeated, and one more made, the corners are aligned.
-    for axis in range(2, x.ndim):
-        x = torch.cat([x, x[(*[slice(None)] * axis, slice(-1, None))]], axis)
-    y = F.interpolate(x, [size + 1 for size in sizes], mode=mode, align_corners=True)
-    return y[(..., *map(slice, sizes))]
-
-
-def _places_of(how: str, x: Tensor, like: Sequence[np.ndarray]) -> list[np.ndarray]:
-    sides = zip(x.shape[2:], map(len, like), strict=True)
-    return [_PLACES[how](np.arange(m), n, m) for n, m in sides]
+def _blending(places: np.ndarray, size: int) -> Tensor:
+    """Each output cell's share of each of the input's."""
+    require(len(places) * size <= LARGEST_MATRIX, "of so large an image")
+    distances = np.abs(places.clip(0, size - 1)[:, None] - np.arange(size))
+    return torch.from_numpy(np.maximum(1 - distances, 0)).float()

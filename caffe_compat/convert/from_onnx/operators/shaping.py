@@ -4,27 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from onnx import TensorProto
 from torch import Tensor
 
 from ...tracing.builder import require
 from ..values import Budget
-from .registry import OPERATORS, operator
+from .registry import operator
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
-@operator("Cast")
-def _cast(x: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    require(to in (TensorProto.FLOAT, TensorProto.DOUBLE), f"to {TensorProto.DataType.Name(to)}")
-    return x
-
-
-@operator("CastLike")
-def _cast_like(x: Tensor, like: Any, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    require(isinstance(like, Tensor), "to integers")
+@operator("Identity", "Cast", "CastLike")
+def _same(
+    x: Tensor, like: Any = None, to: int = 0, saturate: int = 1, round_mode: str = ""
+) -> Tensor:
     return x
 
 
@@ -83,28 +78,24 @@ def _slice(
     steps: Sequence[int] | None = None,
 ) -> Tensor:
     axes, steps = axes or range(len(starts)), steps or [1] * len(starts)
-    index = [slice(None)] * x.ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        require(step > 0, "that goes backwards")
-        index[axis] = slice(*slice(start, end, step).indices(x.shape[axis]))
-    return x[tuple(index)]
+        size, before = x.shape[axis], [slice(None)] * (axis % x.ndim)
+        cells = range(size)[max(start, -size) : end : step]
+        x = x[(*before, slice(cells[0], cells[-1] + 1, cells.step) if step > 0 else list(cells))]
+    return x
 
 
 @operator("Gather")
 def _gather(x: Tensor, indices: Any, axis: int = 0) -> Tensor:
     axis, index = axis % x.ndim, torch.tensor(indices, dtype=torch.int64)
     places = [range(x.shape[axis])[i] for i in index.flatten().tolist()]
-    if places == list(range(places[0], places[-1] + 1)):
-        taken = x[(*[slice(None)] * axis, slice(places[0], places[-1] + 1))]
-    else:
-        taken = x.index_select(axis, torch.tensor(places))
+    taken = x.index_select(axis, torch.tensor(places))
     return taken.reshape(x.shape[:axis] + index.shape + x.shape[axis + 1 :])
 
 
 @operator("Expand")
 def _expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    whole = torch.broadcast_shapes(x.shape, shape)
-    return x.reshape((1,) * (len(whole) - x.ndim) + x.shape).expand(whole)
+    return x.expand(np.broadcast_shapes(x.shape, tuple(shape)))
 
 
 def padded(
@@ -120,7 +111,10 @@ def padded(
     Budget.for_tensors().spend(4 * math.prod(n + most * (i > 1) for i, n in enumerate(x.shape)))
     if mode == "constant":
         return F.pad(x, sides, value=value)
-    require(x.ndim > 2 and len(sides) <= 2 * x.ndim - 4, f"in the mode {mode}, but of an image")
+    require(
+        x.ndim > 2 and len(sides) <= 2 * x.ndim - 4,
+        f"in the mode {mode}, other than around an image",
+    )
     return F.pad(x, sides + [0] * (2 * x.ndim - 4 - len(sides)), _PAD_MODES[mode])
 
 
@@ -151,4 +145,6 @@ def _space_to_depth(x: Tensor, blocksize: int, mode: str = "DCR") -> Tensor:
     return F.channel_shuffle(y, x.shape[1]) if mode == "DCR" and x.shape[1] > 1 else y
 
 
-OPERATORS |= {"Identity": lambda x: x, "Tile": lambda x, repeats: x.repeat(repeats)}
+@operator("Tile")
+def _tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
+    return x.repeat(repeats)

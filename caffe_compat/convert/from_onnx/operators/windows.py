@@ -130,8 +130,11 @@ def _pool(
     axes = _with_pads(_axes(x, kernel_shape, strides, dilations), pads, auto_pad)
     require(all(a.dilation == 1 for a in axes), "with dilations")
     counts = [a.count(a.start, a.end, bool(ceil_mode)) for a in axes]
-    if count_include_pad and any(a.start != a.end or 2 * a.start > a.kernel for a in axes):
-        x = padded(x, [a.start for a in axes], [a.end for a in axes])
+    is_wide = any(2 * a.start > a.kernel for a in axes)  # for torch's pad
+    is_uneven = any(a.start != a.end for a in axes)
+    if (count_include_pad and is_uneven) or (is_wide and (count_include_pad or method == "max")):
+        value = -math.inf if method == "max" else 0
+        x = padded(x, [a.start for a in axes], [a.end for a in axes], value=value)
         axes = _axes(x, kernel_shape, strides, ())
     pool: Any = partial(getattr(F, f"{method}_pool{len(axes)}d"), x, kernel_shape, strides or 1)
     if method == "avg":

@@ -1,0 +1,135 @@
+"""Putting back the layers that our export recorded, in place of the operators that spell them."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+from google.protobuf import text_format
+from onnx import ModelProto, NodeProto, helper
+from torch import Tensor
+from torch.overrides import wrap_torch_function
+
+from ...graph.memory import FLOAT_BYTES, stored_values
+from ...graph.net import Net
+from ...proto.definitions import NetDefinition
+from ...proto.origin import Origin, Source
+from ...proto.schema import TEST, LayerParameter, NetParameter, NetState
+from ...rng.stream import RandomStream
+from ..onnx.composites import KEY, TYPES, VERSION, Composite, bare
+from ..target import Target
+from ..tracing.builder import Blob, Builder, operation
+from .ends import reads
+from .operators import OPERATORS
+from .values import Budget
+
+
+@dataclass(frozen=True, eq=False)
+class Restored:
+    layer: LayerParameter
+    blobs: Sequence[np.ndarray]  # in any shape of the right size
+    source: str
+
+    @property
+    def node(self) -> NodeProto:
+        """What stands for it in the graph."""
+        layer = self.layer
+        return helper.make_node(layer.type, layer.bottom, layer.top, layer.name, domain=KEY)
+
+    def net(self, shapes: Sequence[Sequence[int]]) -> Net:
+        """It alone, with its blobs, for bottoms of these shapes."""
+        param, names = NetParameter(), [f"bottom {i}" for i in range(len(shapes))]
+        options = {"shape": [{"dim": shape} for shape in shapes]}
+        param.layer.add(name="bottoms", type="Input", top=names, input_param=options)
+        param.layer.append(self.layer)
+        param.layer[1].bottom[:] = names
+        definition = NetDefinition(param, Origin(Source(self.source)))
+        net = Net(definition, NetState(phase=TEST), RandomStream(0))
+        Budget.for_tensors().spend(FLOAT_BYTES * (stored_values(net) + sum(map(prod, net.shapes))))
+        net.initialize(unfilled=net.sequence)
+        for blob, values in zip(net.sequence[-1].blobs, self.blobs, strict=True):
+            blob.copy_(torch.tensor(values).reshape(blob.shape))
+        return net
+
+
+@wrap_torch_function(lambda restored, *bottoms: bottoms)
+def recorded_layer(restored: Restored, *bottoms: Tensor) -> list[Tensor]:
+    net = restored.net([x.shape for x in bottoms])
+    values = net.evaluate(dict(zip(net.inputs.values(), map(torch.clone, bottoms), strict=True)))
+    return [values[top] for top in net.nodes[-1].tops]
+
+
+@operation("recorded_layer")
+def _recorded_layer(net: Builder, restored: Restored, *bottoms: Blob) -> list[Blob]:
+    layer, shapes = restored.layer, [tuple(x.shape) for x in net.result]
+    options = {x.name: value for x, value in layer.ListFields() if x.name.endswith("_param")}
+    first = net.add(layer.type, *bottoms, shape=shapes[0], **options)
+    net.hold(*restored.net([x.shape for x in bottoms]).sequence[-1].blobs)
+    others = [Blob(net.new_name(f"{first.name}.{i}"), x) for i, x in enumerate(shapes[1:], 1)]
+    net.layers[-1].top.extend(top.name for top in others)
+    return [first, *others]
+
+
+def recorded(
+    model: ModelProto, constants: Mapping[str, np.ndarray], source: str
+) -> Iterator[Restored]:
+    """The layers in the model's record whose blobs it still holds."""
+    for entry in (json.loads(x.value) for x in model.metadata_props if x.key == KEY):
+        # A later release's record is passed over, since the operators say the same.
+        for each in entry["layers"] if entry["version"] == VERSION else ():
+            composite, layer = Composite(**each), LayerParameter()
+            try:
+                text_format.Parse(composite.layer, layer)
+            except text_format.ParseError:
+                continue
+            if layer.type in TYPES and all(x in constants for x, _ in composite.blobs):
+                blobs = [
+                    constants[x].T if turned else constants[x] for x, turned in composite.blobs
+                ]
+                yield Restored(bare(layer), blobs, source)
+
+
+def with_restored(
+    model: ModelProto, found: Sequence[Restored], target: Target
+) -> tuple[list[NodeProto], dict[str, Restored]]:
+    """The nodes to run, and the layers that some of them stand for, by their first tops.
+
+    A layer that the target lacks is left as operators, if those can be read.
+    """
+    graph, restored = model.graph, {}
+    makers = {name: node for node in graph.node for name in node.output}
+    places = {x.name: 0.0 for x in graph.input} | {
+        name: i for i, node in enumerate(graph.node, 1) for name in node.output
+    }
+    placed = [(float(i), node) for i, node in enumerate(graph.node, 1)]
+    for each in found:
+        layer = each.layer
+        if not (layer.top and layer.bottom and all(name in places for name in layer.bottom)):
+            continue
+        is_cut_off = any(x.name in layer.top for x in graph.input)
+        if not is_cut_off and (not target.obstacles(layer) or not _is_readable(layer, makers)):
+            place = max(places[name] for name in layer.bottom)
+            placed.append((place, each.node))
+            places |= dict.fromkeys(layer.top, place)
+            restored[layer.top[0]] = each
+    replaced = {top for each in restored.values() for top in each.layer.top}
+    needed, nodes = {x.name for x in graph.output}, []
+    for _, node in sorted(placed, key=lambda pair: pair[0])[::-1]:
+        if needed & (set(node.output) if node.domain == KEY else set(node.output) - replaced):
+            needed.update(reads(node))
+            nodes.append(node)
+    return nodes[::-1], restored
+
+
+def _is_readable(layer: LayerParameter, makers: Mapping[str, NodeProto]) -> bool:
+    """Whether its tops are computed, and by operators that have counterparts."""
+    waiting, seen = list(layer.top), set(layer.bottom)
+    while waiting:
+        if (name := waiting.pop()) not in seen and (node := makers.get(name)):
+            seen.add(name)
+            waiting += node.input
+            if node.op_type not in (*OPERATORS, "Shape"):
+                return False
+    return seen.issuperset(layer.top)
