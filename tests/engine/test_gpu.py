@@ -1,10 +1,12 @@
 """The command line on a GPU."""
 
+import os
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import caffe_compat as caffe
 from caffe_compat import TRAIN, to_torch
@@ -28,6 +30,7 @@ from ..nets import (
     stored,
     write_solver,
 )
+from ..solver.test_ranks import finish, start
 
 pytestmark = pytest.mark.gpu
 
@@ -97,6 +100,23 @@ def test_a_side_job_follows_an_event_within_the_latest_replay():
         side.join()
     assert replayed._captured
     assert seen[2:].tolist() == [5, 7, 9, 11]
+
+
+def share_a_card_if_need_be():
+    if torch.cuda.device_count() < 2:  # NCCL wants a card for each rank, but gloo does not
+        os.environ["LOCAL_RANK"], new_group = "0", dist.new_group
+        dist.new_group = lambda backend, timeout: new_group(backend="gloo", timeout=timeout)
+
+
+def test_ranks_on_gpus_follow_ranks_on_the_cpu():
+    write_solver("momentum: 0.9", NO_DROPOUT)
+    finish(start())
+    cpu = stored("run_iter_10")
+    for path in Path().glob("run_iter_*"):
+        path.unlink()
+    log = finish(start("-gpu all --precision fp32", prepare=share_a_card_if_need_be))
+    assert "Running without" not in log
+    assert_close(stored("run_iter_10"), cpu, 1e-4)
 
 
 def test_divergence_between_displays_is_dated():

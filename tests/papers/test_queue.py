@@ -12,12 +12,13 @@ import pytest
 from caffe_compat.papers import experiments as listing
 from caffe_compat.papers.experiments import Experiment
 from tools.figures import ROOT, store
-from tools.figures.kinds import CPU, Speed, Suite, code_digest
+from tools.figures.kinds import CPU, Finding, Speed, Suite, code_digest
 from tools.gpu_queue import jobs, outcomes, parcel, schedule
 from tools.gpu_queue import site as sites
-from tools.gpu_queue.jobs import Bench, Paper, Unavailable
+from tools.gpu_queue.jobs import Bench, Paper, Probe, Unavailable
 from tools.gpu_queue.loop import Queue
 from tools.gpu_queue.site import Failed, OutOfTime, Site
+from tools.probes.__main__ import PROBES
 
 from ..nets import run, write_solver
 
@@ -71,17 +72,28 @@ class Work:
 def test_the_order_of_worth_covers_every_experiment():
     listed = schedule.jobs()
     names = [job.name for job in listed]
-    assert names[:9] == [
+    assert names[:18] == [
         "simplenet-released bf16 to 60000",
         "tests",
         "speed of SimpleNet train 100 bf16",
         "speed of SimpleNet train 100 tf32",
+        "first-step of simplenet-released bf16",
+        "profile of SimpleNet bf16",
+        "whole-run of simplenet-fast bf16",
         "simplenet-slim-cifar10 tf32",
+        "speed of ResNet-50 train 128 bf16",
+        "speed of GoogLeNet train 128 bf16",
+        "matrix-products of SimpleNet bf16",
+        "epilogues of SimpleNet bf16",
+        "cudnn-plans of SimpleNet bf16",
+        "tiles of SimpleNet bf16",
         "simplenet-released bf16 to 110000",
         "simplenet-released tf32 to 110000",
         "simplenet-cifar10 bf16",
         "simplenet-cifar10-leap-out bf16",
     ]
+    assert {"speed of LeNet test 4 bf16", "speed of ResNet-18 train 128 bf16 jpeg"} <= set(names)
+    assert {job.probe for job in listed if isinstance(job, Probe)} == set(PROBES)
     assert len(set(names)) == len(names)
     covered = {job.experiment for job in listed if isinstance(job, Paper)}
     assert covered == set(listing.experiments()) - {"simplenet-digits"}
@@ -124,11 +136,13 @@ def test_filed_results_are_not_handed_back_again():
 
 
 @pytest.mark.parametrize(("code", "done"), [(code_digest(), True), ("earlier", False)])
-def test_tests_and_speeds_are_due_when_the_code_has_changed(code, done):
+def test_tests_speeds_and_probes_are_due_when_the_code_has_changed(code, done):
     setup = {"device": "card", "software": "", "code": code}
     results = [Suite(**setup, passed=1, skipped=0, failed=[]), Speed(**setup, row="r", timings={})]
-    assert [job.is_done(results, None) for job in (jobs.Tests(), Bench("r"))] == [done, done]
-    assert not Bench("other").is_done(results, None)
+    results.append(Finding(**setup, probe="p of net bf16", figures={}))
+    listed, card = [jobs.Tests(), Bench("r"), Probe("p", "net", 1)], Card()
+    assert [job.is_done(results, card) for job in listed] == [done] * 3
+    assert not any(job.is_done(results, card) for job in (Bench("other"), Probe("p", "other", 1)))
 
 
 @pytest.fixture

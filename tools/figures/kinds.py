@@ -1,4 +1,4 @@
-"""The three kinds of result: an experiment's run, a row of the benchmark, and the GPU tests."""
+"""The kinds of result: an experiment's run, a row of the benchmark, a probe, and the GPU tests."""
 
 import hashlib
 import re
@@ -20,6 +20,7 @@ CPU = "the CPU"  # as a run's record names it
 def code_digest() -> str:
     """Of all that decides a speed or a test's outcome. Unlike a commit, it needs no git."""
     patterns = "caffe_compat/**/*.py", "tests/engine/**/*.py", "tools/timed/*.py", "tools/bench"
+    patterns += ("tools/probes/*.py",)
     paths = sorted(path for pattern in patterns for path in ROOT.glob(pattern))
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:12]
 
@@ -108,6 +109,23 @@ class Speed(Result):
     @property
     def name(self) -> str:
         return _slug("speed", self.row)
+
+
+@dataclass(kw_only=True)
+class Finding(Result):
+    probe: str  # with its subject and precision
+    software: str
+    code: str
+    figures: dict[str, float]
+
+    @property
+    def name(self) -> str:
+        return _slug("probe", self.probe)
+
+    @property
+    def summary(self) -> str:
+        chief = list(self.figures.items())[:3]
+        return "; ".join(f"{name}: {value:.4g}" for name, value in chief)
 
 
 @dataclass(kw_only=True)

@@ -8,7 +8,7 @@ from caffe_compat.papers.experiments import Experiment, experiments
 from caffe_compat.papers.windows import LABELS, spell
 
 from . import ROOT
-from .kinds import Result, Speed, Suite, Training
+from .kinds import Finding, Result, Speed, Suite, Training
 
 PAGES = ROOT / "docs/results.md", ROOT / "docs/performance.md"
 
@@ -102,6 +102,15 @@ class Tables:
                     _noted(f"{speed.device}, {speed.software}", speed),
                     speed.commit,
                 )
+
+    def probes(self) -> Rows:
+        yield "Probe", "Chief figures", "Run on", "Commit"
+        findings = [each for each in self.results if isinstance(each, Finding)]
+        for each in findings:
+            setup = _noted(f"{each.device}, {each.software}", each)
+            yield each.probe, each.summary, setup, each.commit
+        if not findings:
+            yield "", "no run on record"
 
     def tests(self) -> Rows:
         yield "Tests", "Passed", "Failed", "Skipped", "Run on", "Commit"

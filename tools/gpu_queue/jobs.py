@@ -12,13 +12,13 @@ from typing import Protocol
 
 import pytest
 
-from caffe_compat.papers.experiments import Experiment, experiment
+from caffe_compat.papers.experiments import Experiment, experiment, experiments
 from caffe_compat.papers.record import Record
 from caffe_compat.papers.reproduce import Options, Run
 from caffe_compat.proto.definitions import read_solver
 from caffe_compat.shipped_files import users_or_shipped
 
-from ..figures.kinds import CPU, Result, Speed, Suite, Training, code_digest
+from ..figures.kinds import CPU, Finding, Result, Speed, Suite, Training, code_digest
 from . import outcomes
 from .site import Failed, Site
 
@@ -77,6 +77,7 @@ class Tests:
 @dataclass
 class Bench:
     row: str
+    cost: float = 120  # seconds, most of them the peer's compiling
     resumes = False
 
     @property
@@ -84,11 +85,11 @@ class Bench:
         return f"speed of {self.row}"
 
     def is_done(self, results: Sequence[Result], site: Site) -> bool:
-        speeds = (r for r in results if isinstance(r, Speed))
-        return any((r.row, r.code) == (self.row, code_digest()) for r in speeds)
+        speeds = (r for r in results if isinstance(r, Speed) and r.code == code_digest())
+        return any(r.row == self.row or site.trial for r in speeds)  # every row's trial is the same
 
     def seconds(self, site: Site) -> float:
-        return 120
+        return self.cost
 
     def run(self, site: Site) -> Speed:
         path = (site.work / "speed.json").resolve()
@@ -99,6 +100,38 @@ class Bench:
         (timings,) = json.loads(path.read_bytes()).values()
         setup = {"device": site.device, "software": site.software, "code": code_digest()}
         return Speed(row=self.row, timings=timings, **setup)
+
+
+@dataclass
+class Probe:
+    """One of tools/probes. Its subject is a net of tools/bench, or an experiment."""
+
+    probe: str
+    subject: str
+    cost: float  # seconds
+    precision: str = "bf16"
+    resumes = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.probe} of {self.subject} {self.precision}"
+
+    def is_done(self, results: Sequence[Result], site: Site) -> bool:
+        findings = (r for r in results if isinstance(r, Finding))
+        return any((r.probe, r.code) == (self.name, code_digest()) for r in findings)
+
+    def seconds(self, site: Site) -> float:
+        return self.cost
+
+    def run(self, site: Site) -> Finding:
+        path, subject = (site.work / "probe.json").resolve(), self.subject
+        if listed := experiments().get(subject):
+            _make_data(listed, site)
+            subject = listed.solver
+        words = [self.probe, subject, self.precision, "--project", Path.cwd(), "--json", path]
+        site.python("-m", "tools.probes", *words, *(["--trial"] if site.trial else []))
+        setup = {"device": site.device, "software": site.software, "code": code_digest()}
+        return Finding(probe=self.name, figures=json.loads(path.read_bytes()), **setup)
 
 
 @dataclass
@@ -150,7 +183,7 @@ class Paper:
         subject, weights = self.subject, self._weights(site)
         if subject.pretrained and site.source and not weights:
             raise Unavailable(f"{site.source} has no {subject.pretrained}.safetensors or .pth")
-        self._make_data(site)
+        _make_data(subject, site)
         run = self._plan(site, weights)
         self._clear_unusable(run, self._precision(site))
         words = ["--out", run.options.out, "--precision", self._precision(site)]
@@ -177,16 +210,6 @@ class Paper:
         paths = (site.source / f"{self.subject.pretrained}{s}" for s in (".safetensors", ".pth"))
         return next(map(str, filter(Path.exists, paths)), None)
 
-    def _make_data(self, site: Site) -> None:
-        data, source = self.subject.data, ["--from", site.source] if site.source else []
-        if data not in site.absent_data:
-            try:
-                return site.caffe_compat("data", data, "--pad", self.subject.pad, *source)
-            except Failed as failure:
-                site.absent_data.add(data)
-                raise Unavailable(str(failure).splitlines()[-1].strip()) from None
-        raise Unavailable(f"there is no {data}")
-
     def _clear_unusable(self, run: Run, precision: str) -> None:
         """The queue's own runs of earlier files, and a parent that lacks the snapshot needed."""
         for each in filter(None, (run, run.parent)):
@@ -197,6 +220,17 @@ class Paper:
             at = run.options.scaled(self.subject.at)
             if run.parent.resumes_at > at and at not in run.parent.snapshots():
                 shutil.rmtree(run.parent.folder)
+
+
+def _make_data(subject: Experiment, site: Site) -> None:
+    data, source = subject.data, ["--from", site.source] if site.source else []
+    if data not in site.absent_data:
+        try:
+            return site.caffe_compat("data", data, "--pad", subject.pad, *source)
+        except Failed as failure:
+            site.absent_data.add(data)
+            raise Unavailable(str(failure).splitlines()[-1].strip()) from None
+    raise Unavailable(f"there is no {data}")
 
 
 @cache

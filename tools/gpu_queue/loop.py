@@ -8,7 +8,7 @@ from pathlib import Path
 from caffe_compat.papers.experiments import experiment
 
 from ..figures import store
-from ..figures.kinds import Result, Suite, Training, code_digest
+from ..figures.kinds import Finding, Result, Suite, Training, code_digest
 from .jobs import Job, Unavailable
 from .site import STOP_SECONDS, Failed, OutOfTime, Site
 
@@ -84,6 +84,8 @@ def _summary(result: Result) -> str:
         return "\n    ".join(
             [f"{result.passed} passed, {len(result.failed)} failed", *result.failed]
         )
+    if isinstance(result, Finding):
+        return result.summary
     if isinstance(result, Training):
         theirs = {str(w.end): w for w in experiment(result.experiment).windows}
         windows = (

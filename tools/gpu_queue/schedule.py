@@ -1,6 +1,9 @@
 """The jobs, in order of worth."""
 
-from .jobs import Bench, Job, Paper, Tests
+import runpy
+
+from ..figures import ROOT
+from .jobs import Bench, Job, Paper, Probe, Tests
 
 # Guesses of an iteration's milliseconds on an H100, tests included. They only plan the minutes.
 _SIMPLENET, _SIMPLENET_TF32, _WIDER, _SLIM = 1.55, 2.9, 1.65, 0.9
@@ -49,11 +52,39 @@ def jobs() -> list[Job]:
             *simplenets("cifar10-literal", "cifar100-wide", ms=_WIDER),
         ],
     ]
+    first, *later = tiers
+    speeds = _speeds()
     return [
         # Does the fast path train as Caffe does? Its run is the start of two later jobs'.
         Paper("simplenet-released", _SIMPLENET, until=60_000, pinned=True),
         Tests(),
-        Bench("SimpleNet train 100 bf16"),
-        Bench("SimpleNet train 100 tf32"),
-        *(job for tier in tiers for job in sorted(tier, key=Paper.whole_cost)),
+        speeds.pop("SimpleNet train 100 bf16"),
+        speeds.pop("SimpleNet train 100 tf32"),
+        # Where does the time go?
+        Probe("first-step", "simplenet-released", 30),
+        Probe("profile", "SimpleNet", 40),
+        Probe("whole-run", "simplenet-fast", 75),
+        *first,
+        speeds.pop("ResNet-50 train 128 bf16"),
+        speeds.pop("GoogLeNet train 128 bf16"),
+        # Which change would pay?
+        Probe("matrix-products", "SimpleNet", 40),
+        Probe("epilogues", "SimpleNet", 40),
+        Probe("cudnn-plans", "SimpleNet", 120),
+        Probe("tiles", "SimpleNet", 120),
+        *(job for tier in later for job in sorted(tier, key=Paper.whole_cost)),
+        Probe("profile", "SimpleNet", 40, "tf32"),
+        *(
+            Probe(probe, net, 90)
+            for probe in ("profile", "matrix-products", "epilogues")
+            for net in ("ResNet-50", "GoogLeNet")
+        ),
+        *sorted(speeds.values(), key=lambda job: job.cost),
     ]
+
+
+def _speeds() -> dict[str, Bench]:
+    """A job for each row of `tools/bench gpu`."""
+    rows = runpy.run_path(str(ROOT / "tools/bench"))["rows"]("gpu")
+    deep = "ResNet-50", "GoogLeNet", "MobileNet-v2", "DenseNet-121"
+    return {str(row): Bench(str(row), 300 if row.net in deep else 120) for row in rows}
