@@ -1,5 +1,6 @@
 """Noting kernels' launches in place of making them, and compiling many variants side by side."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -57,7 +58,14 @@ def compile_side_by_side(launches: Sequence[Launch]) -> None:
             for launch in launches:
                 launch()
 
-    Context().run(compile_all)  # if it is interrupted, Triton 3.6 leaves the mode on
+    # Python 3.11 can fail to parse source if a collection lets another thread parse meanwhile.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        Context().run(compile_all)  # if it is interrupted, Triton 3.6 leaves the mode on
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Compilers(ThreadPoolExecutor):
