@@ -4,7 +4,6 @@ It prints their names, and then those of which a variant was not compiled ahead.
 """
 
 import gc
-import time
 
 import torch
 import triton
@@ -25,6 +24,7 @@ compiled, unforeseen = set(), set()
 
 
 def compile_only(self, *args, warmup, **options):
+    assert gc.isenabled() != warmup  # off only while threads may be parsing source
     variant = launch(self, *args, warmup=True, **options)
     if not warmup:
         assert variant.asm["cubin"]
@@ -34,7 +34,6 @@ def compile_only(self, *args, warmup, **options):
     return variant
 
 
-gc.callbacks.append(lambda *_: time.sleep(0))  # lets in another thread, as a finalizer may
 triton.runtime.driver.set_active(driver)
 JITFunction.run = compile_only
 proof.persisting = fused_update.persisting = lambda _: None  # no kernel runs here
@@ -52,6 +51,5 @@ for settings, name, precision in cases:
     engine = Engine(torch.device("cpu"), precision)
     engine.kernels = True
     Solver(read_solver(write_solver(settings, NETS[name])), engine).train_step(0.1)
-assert gc.isenabled()
 print(*sorted(compiled))
 print(*sorted(unforeseen))
