@@ -19,17 +19,24 @@ class Kind(Enum):
     MEAN = (".binaryproto", ".npy")
     EXPORT = (".py", ".onnx")
     LOG = (".log", ".gz", ".bz2", ".xz")
+    PROGRAM = (".pt2",)
     CLASSIFIER = ()
 
 
 _KINDS = {extension: kind for kind in Kind for extension in kind.value}
-_TARGETS = {extension: kind for extension, kind in _KINDS.items() if kind is not Kind.LOG}
+_ONLY_READ = Kind.LOG, Kind.PROGRAM
+_TARGETS = {extension: kind for extension, kind in _KINDS.items() if kind not in _ONLY_READ}
 # Outside a prototxt's strings and comments: the start of a line of glog's, or that of a solver.
 _LOG_LINE = re.compile(rb'(?m)^[^#"\n]*?(?:[IWEF]\d{4,8} \d\d:\d\d:|Initializing solver from)')
 
 
 def is_onnx(name: str) -> bool:
     return name.lower().endswith(".onnx")
+
+
+def is_foreign(name: str) -> bool:
+    """Whether it is a model that is lowered to Caffe's layers."""
+    return name.startswith(CLASSIFIERS) or name.lower().endswith((".onnx", ".pt2"))
 
 
 def target_kind(path: Path) -> Kind:

@@ -74,7 +74,10 @@ def from_torch(
 
 @torch.inference_mode(False)  # whose tensors do not count the writes to them
 @torch.no_grad()
-def lowered(module: nn.Module, example: Tensor | Sequence[Tensor], aim: Aim) -> CaffeModel:
+def lowered(
+    module: nn.Module, example: Tensor | Sequence[Tensor], aim: Aim, names: Sequence[str] = ()
+) -> CaffeModel:
+    """`names` are for the inputs."""
     kind, examples = type(module).__name__, tensors_in(example)
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise CaffeError(f"from_torch takes an nn.Module that is written in Python, not a {kind}")
@@ -83,12 +86,13 @@ def lowered(module: nn.Module, example: Tensor | Sequence[Tensor], aim: Aim) -> 
     module, examples = _plain_copy(module), [x.cpu().float().contiguous() for x in examples]
     generator = torch.Generator().manual_seed(0)
     trials = examples, [torch.randn(x.shape, generator=generator) for x in examples]
+    kind = module._get_name()
     try:
         module(*(x.clone() for x in examples))
-    except (RuntimeError, TypeError, ValueError) as error:
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:
         raise CaffeError(f"{kind} cannot run on the example: {error}") from error
     try:
-        named = dict(zip(_input_names(module, len(examples)), examples, strict=True))
+        named = dict(zip(names or _input_names(module, len(examples)), examples, strict=True))
         trace = fitted(Trace(module, named, aim=aim))
     except Unsupported as causes:
         raise CaffeError(*(f"{kind}: {cause}" for cause in causes.args)) from None

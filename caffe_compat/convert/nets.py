@@ -24,7 +24,7 @@ from .cut import cut_model, offer_to_cut
 from .deploy import deploy
 from .fold import fold_batchnorm
 from .fold_preprocessing import fold_preprocessing
-from .formats import CLASSIFIERS, Kind, is_onnx, target_kind
+from .formats import CLASSIFIERS, Kind, is_foreign, is_onnx, target_kind
 from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
@@ -66,15 +66,8 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
 
 def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, float]:
     """The model as the source has it, the same as we would write it, and their difference."""
-    if job.source.startswith(CLASSIFIERS):
-        from .torch_models import read_classifier
-
-        model, difference = read_classifier(job)
-        return model, model, difference
-    if is_onnx(job.source):
-        from .from_onnx import read_onnx
-
-        model, difference = read_onnx(job)
+    if is_foreign(job.source):
+        model, difference = _lowered(job)
         return model, model, difference
     if definition:
         job.choose_rules(definition.param.state)
@@ -84,6 +77,16 @@ def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, flo
     if job.weights:
         source = Model(source.definition, read_weights(job.weights))
     return source, source.with_layers(as_written(source.definition.layers)), 0
+
+
+def _lowered(job: Job) -> tuple[Model, float]:
+    if job.source.startswith(CLASSIFIERS):
+        from .torch_models import read_classifier as read
+    elif is_onnx(job.source):
+        from .from_onnx import read_onnx as read
+    else:
+        from .from_pt2 import read_pt2 as read
+    return read(job)
 
 
 def _require_fit(target: Target, model: Model) -> None:
@@ -148,8 +151,7 @@ def _write(job: Job, source: Model, model: Model, path: Path) -> float | None:
     if job.cuts and model.weights:  # only those of the layers that stay
         own = net_weights(model.net(), values)
         model = Model(model.definition, own if own.holders() else None)
-    is_foreign = job.source.startswith(CLASSIFIERS) or is_onnx(job.source)
-    if model.weights and (job.folds or is_foreign or job.cuts):
+    if model.weights and (job.folds or is_foreign(job.source) or job.cuts):
         weights = path.with_suffix(".caffemodel") if is_text else path
         save_weights(weights, model.weights, job.notes)
         model = Model(model.definition, read_weights(weights))

@@ -42,7 +42,7 @@ class Trace:
         """`follows` is the Builder's. `fixed` are the inputs' axes that take no other size."""
         self._module, self._aim = module, aim
         self._names, self._follows = list(inputs), follows
-        self._kind, self.inputs = type(module).__name__, list(inputs.values())
+        self._kind, self.inputs = module._get_name(), list(inputs.values())
         tracer = Tracer(module, follows, aim.target, aim.ends)
         tracer.computes = aim.computes
         tops = [top for top, _ in tracer.run(self._copies(self.inputs), fixed)]
