@@ -14,6 +14,7 @@ from ..tracing.builder import OPERATIONS
 _ARITHMETIC = "add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "eq", "ne", "le", "ge"
 # Harmless, though Caffe has no counterpart. They may make constants.
 _OTHERS = {"einsum", "eye", "linspace", "meshgrid", "ones", "scaled_dot_product_attention", "zeros"}
+_OTHERS |= {"arange", "full"}
 _OTHERS |= {"full_like", "new_full", "new_ones", "new_zeros", "ones_like", "zeros_like", "roll"}
 
 

@@ -62,10 +62,10 @@ class Program(nn.Module):
                     partial(self._run, [*group], values, depth + 1)
                 )
             else:
-                result = [self._apply(node, values) for node in group][-1]
+                result = [self._compute(node, values) for node in group][-1]
         return result
 
-    def _apply(self, node: Node, values: Values) -> Any:
+    def _compute(self, node: Node, values: Values) -> Any:
         if not (function := function_of(node.operator)):
             unknown = {x.operator for x in self._graph.nodes if not function_of(x.operator)}
             names = ", ".join(excerpt(name.removeprefix("torch.ops.")) for name in sorted(unknown))
