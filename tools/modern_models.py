@@ -111,7 +111,9 @@ def export(name: str, side: int, onnx: Path, data: Path) -> None:
     images = torch.randn(4, 3, side, side) + torch.randn(4, 3, 1, 1)  # each of its own colour
     module, x = as_if_trained(MODELS[name](), images), images[:1]
     outputs = {f"y{i}": y for i, y in enumerate(tensors_in(module(x)))}
-    change = (tensors_in(module(images[1:2]))[0] - outputs["y0"]).abs().max() / outputs["y0"].abs().max()
+    change = (tensors_in(module(images[1:2]))[0] - outputs["y0"]).abs().max() / outputs[
+        "y0"
+    ].abs().max()
     if change < 1e-2:
         print(f"{name}: another image changes its output by only {change:.1e}")
     np.savez(data, data=x, **outputs)

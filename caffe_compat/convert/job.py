@@ -49,7 +49,8 @@ class Job:
         return self.target or Target("forks" if is_export else "caffe")
 
     def choose_rules(self, state: NetState) -> None:
-        state.stage.extend(self.stages)
+        if self.stages:
+            state.stage.extend(self.stages)
         if self.level:
             state.level = self.level
 

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from ..data.overrides import Overrides
-from ..errors import CaffeError, printable
+from ..errors import CaffeError
 from ..glog import log
 from ..graph.exposed import fixed_axes, return_silenced
 from ..graph.net import Net
@@ -28,8 +28,8 @@ from .formats import CLASSIFIERS, Kind, is_foreign, is_onnx, target_kind
 from .job import Job
 from .model import Model, is_data_layer, values
 from .recover import as_written, drop_unknown_fields, stored_model
+from .respell import respell
 from .samples import scramble
-from .target import Target
 from .verify import Run, blobs_of, trials, verify
 from .weights import save_weights
 
@@ -58,7 +58,7 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
             _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
         if job.target:
-            _require_fit(job.target, model)
+            model = respell(model, job.target, job.notes)
         write = _export if kind is Kind.EXPORT else _write
         difference = write(job, source, model, path)
         return difference if difference is None else max(difference, earlier)
@@ -87,13 +87,6 @@ def _lowered(job: Job) -> tuple[Model, float]:
     else:
         from .from_pt2 import read_pt2 as read
     return read(job)
-
-
-def _require_fit(target: Target, model: Model) -> None:
-    layers = model.definition.layers
-    places = ((f'"{printable(x.param.name)}"', x.param) for x in layers)
-    if found := [(place, each) for place, param in places for each in target.obstacles(param)]:
-        raise CaffeError(*map(model.definition.origin.describe, target.report(found)))
 
 
 def _reads_data(model: Model) -> bool:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import CaffeError, excerpt, printable
 from ..proto.definitions import comma_separated
@@ -12,6 +12,7 @@ from ..proto.origin import suggestion
 from ..proto.schema import CAFFE_LAYER_TYPES, LayerParameter
 
 TITLES = {"caffe": "Caffe 1.0", "opencv": "OpenCV 4", "forks": "Caffe or its forks"}
+ROUNDING_DOWN: list[dict[str, Any]] = [{"ceil_mode": False}, {"round_mode": "FLOOR"}]
 
 _TYPES = {
     "caffe": set(CAFFE_LAYER_TYPES) - {"Clip", "Swish"},
@@ -67,9 +68,9 @@ class Target:
     def title(self) -> str:
         return TITLES[self.name]
 
-    def has(self, kind: str, **options: object) -> bool:
+    def has(self, kind: str, **options: Any) -> bool:
         """Whether it takes a layer of this type, with these fields."""
-        return not self.obstacles(LayerParameter(type=kind, **options))  # type: ignore[arg-type]
+        return not self.obstacles(LayerParameter(type=kind, **options))
 
     def obstacles(self, layer: LayerParameter) -> list[Obstacle]:
         if self.name == "forks":

@@ -13,6 +13,7 @@ from caffe_compat import CaffeError, from_torch
 from caffe_compat.convert.target import Target
 from caffe_compat.convert.tracing.trace import Aim, Trace
 from caffe_compat.convert.tracing.tracer import tensors_in
+from caffe_compat.proto.definitions import read_net
 
 from .. import judge
 from ..nets import assert_close, inputs, layer, refusal, run
@@ -164,8 +165,24 @@ def test_a_caffe_net_is_checked_against_the_target():
     permute = layer("Permute", "b -> c", "permute_param { order: 1 }")
     Path("a.prototxt").write_text(inputs(a=(1, 2, 4, 4)) + pool + permute)
     assert "--allow Permute,round_mode would" in refusal("convert a.prototxt b.yaml --target caffe")
-    assert "--allow round_mode would" in refusal("convert a.prototxt b.yaml --target opencv")
+    assert 'layer "permute_c" needs the layer Permute' in refusal(
+        "convert a.prototxt b.yaml --allow ceil_mode"
+    )
     run("convert a.prototxt b.yaml --allow Permute --allow round_mode")
     assert 'did you mean "Permute"' in refusal("convert a.prototxt c.yaml --allow Permut")
     assert "use caffe, opencv, forks" in refusal("convert a.prototxt c.yaml --target ncnn")
     assert "Caffe's formats" in refusal("convert a.prototxt c.onnx --target forks")
+
+
+def test_a_caffe_net_is_spelt_as_the_target_spells_it():
+    net = inputs(a=(1, 2, 5, 5))
+    net += layer(
+        "Pooling", "a -> b", "pooling_param { kernel_size: 2 stride: 2 round_mode: FLOOR }"
+    )
+    net += layer("Clip", "b -> c", "clip_param { min: 0 max: 6 }")
+    Path("a.prototxt").write_text(net)
+    run("convert a.prototxt b.prototxt --target opencv")
+    x = noise((1, 2, 5, 5)) * 3
+    assert_close(judge.opencv("b.prototxt", {"a": x.numpy()})[0], F.relu6(F.max_pool2d(x, 2)), 0)
+    run("convert b.prototxt c.prototxt --allow Clip,round_mode")
+    assert read_net("c.prototxt").param == read_net("a.prototxt").param

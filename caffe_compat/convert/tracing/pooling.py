@@ -11,12 +11,12 @@ import torch.nn.functional as F
 
 from ...ops.pooling import place_windows
 from ...proto.binary import Shape
+from ..target import ROUNDING_DOWN
 from .builder import FIXED, OPERATIONS, Blob, Builder, operation, require
 from .elementwise import maximum, minimum, multiply, ones_like, power, subtract
 from .kernels import LARGEST_MATRIX, along, per_axis
 from .permuting import permute
 
-_ROUNDING_DOWN = {"ceil_mode": False}, {"round_mode": "FLOOR"}
 _BY_PIXEL: dict[str, Any] = {"across_spatial": False, "channel_shared": False}
 
 
@@ -37,7 +37,7 @@ def _pool(
     axes = zip(x.shape[2:], *windows, strict=True)
     rounded_up = (*shape[:2], *(math.ceil((n + 2 * p - k) / s) + 1 for n, k, s, p in axes))
     if not ceil and (max(windows[1]) > 1 if net.follows else rounded_up != tuple(shape)):
-        for rounding in _ROUNDING_DOWN:
+        for rounding in ROUNDING_DOWN:
             if net.has("Pooling", pooling_param=rounding):
                 return net.add("Pooling", x, shape=shape, pooling_param=options | rounding)
     # Caffe 1.0 can only round up, so cut off any extra window.
