@@ -25,6 +25,7 @@ COMMANDS = (
     "device_query",
     "data",
     "init",
+    "new",
     "reproduce",
     "leap-out",
     "convert",

@@ -115,7 +115,7 @@ def _bring_means(job: Job, definition: NetDefinition | SolverDefinition, path: P
 
 def _spare_nets(job: Job, solver: SolverDefinition) -> None:
     param = solver.param
-    names = [param.net, param.train_net, *param.test_net, *comma_separated(",".join(param.weights))]
+    names = [param.net, param.train_net, *param.test_net, *(x for _, x in solver.named_weights())]
     job.output.spare(*filter(None, map(solver.origin.locate, names)))
 
 

@@ -108,8 +108,8 @@ def _is_missing(path: Path) -> bool:
 
 def locate_data(origin: Origin, name: str) -> Path:
     """Find a database or mean file. If a standard one is missing, say which command makes it."""
-    if path := origin.locate(name):
-        return path
+    if origin.locate(name):
+        return origin.find(name)
     missing = Path(name)
     database = re.fullmatch(r"(.+)_(?:train|test)(?:_pad(\d+))?_lmdb", missing.name)
     mean = re.fullmatch(r"mean(?:_pad(\d+))?\.binaryproto", missing.name)

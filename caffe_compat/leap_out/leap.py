@@ -20,7 +20,7 @@ from ..layers.fillers import fill
 from ..layers.normalization import BatchNorm
 from ..proto.comments import comments_of
 from ..proto.data_paths import locate_data_paths
-from ..proto.definitions import NetDefinition, SolverDefinition
+from ..proto.definitions import WEIGHTS_STAGE, NetDefinition, SolverDefinition
 from ..proto.origin import suggestion
 from ..proto.schema import FillerParameter, SolverState
 from ..proto.text.files import write_text
@@ -181,6 +181,8 @@ def _write(
     param, (train, *tests) = copy.deepcopy(solver.param), nets
     for name in *TRAIN_FIELDS, "test_net", "test_net_param", "weights":
         param.ClearField(name)
+    if stages := param.train_state.stage:
+        stages[:] = [stage for stage in stages if not stage.startswith(WEIGHTS_STAGE)]
     files = {train: "net.prototxt"} | {
         n: f"test_net_{i}.prototxt" for i, n in enumerate(tests) if n is not train
     }

@@ -18,6 +18,8 @@ from .upgrade import upgrade_net, upgrade_solver
 
 # Those by which a solver names or holds its nets.
 NET_FIELDS = ("net", "net_param", "train_net", "train_net_param", "test_net", "test_net_param")
+# Caffe 1.0 refuses a solver's `weights` field, but ignores a stage that no layer names.
+WEIGHTS_STAGE = "weights="
 
 _M = TypeVar("_M", bound=Message)
 
@@ -62,12 +64,17 @@ class SolverDefinition:
         return self.origin.at(next(filter(written.__contains__, fields), fields[0])).error(cause)
 
     def weights(self) -> list[Path]:
-        """The files that the `weights` field names."""
-        return [
-            self.origin.at("weights", i).find(name)
-            for i, names in enumerate(self.param.weights)
-            for name in comma_separated(names)
+        return [origin.find(name) for origin, name in self.named_weights()]
+
+    def named_weights(self) -> list[tuple[Origin, str]]:
+        """The files that the `weights` field names, or else a stage, and where each is named."""
+        stated = [(self.origin.at("weights", i), x) for i, x in enumerate(self.param.weights)]
+        staged = [
+            (self.origin.at("train_state").at("stage", i), stage.removeprefix(WEIGHTS_STAGE))
+            for i, stage in enumerate(self.param.train_state.stage)
+            if stage.startswith(WEIGHTS_STAGE)
         ]
+        return [(at, name) for at, names in stated or staged for name in comma_separated(names)]
 
 
 def without(message: _M, *fields: str) -> _M:

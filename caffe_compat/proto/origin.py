@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import CaffeError, Diagnostic, Place
+from ..glog import log
 from .text.syntax import form_of
 from .text.syntax.comments import Comments
 from .text.syntax.tree import Block, folded
@@ -106,6 +107,9 @@ class Origin:
 
     def find(self, name: str) -> Path:
         if path := self.locate(name):
+            if os.path.exists(other := self.beside(name)) and not other.samefile(path):  # noqa: PTH110
+                cause = f'as in Caffe, "{name}" is the one in the working directory, not {other}'
+                log.warning(self.describe(cause).escaped())
             return path
         raise CaffeError(self.describe(not_found(name)).hinting(self._likely_place(Path(name))))
 

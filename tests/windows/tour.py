@@ -19,6 +19,8 @@ from ..nets import SMALL_NET, conv, inputs, layer, make_database, write_solver
 TOUR = """
 init shipped
 data digits
+new photos --out project --from net.prototxt
+new photos --out project --size 8
 device_query
 train -solver solver.prototxt -log_dir logs --keep 1
 train -solver solver.prototxt --set snapshot_format=HDF5
@@ -68,6 +70,9 @@ make_database()
 write_solver("max_iter: 4 snapshot: 2 test_iter: 4 test_interval: 2")
 Path("net.prototxt").write_text(SMALL_NET.replace('"small"', '"猫: é"'), "utf-8")
 Path("猫.png").write_bytes(cv2.imencode(".png", np.ones((6, 6, 3), np.uint8))[1])
+for name in "猫", "é":
+    Path("photos", name).mkdir(parents=True)
+    Path("photos", name, "猫.png").write_bytes(Path("猫.png").read_bytes())
 Path("ssd.prototxt").write_text(
     inputs(data=(1, 3, 6, 6))
     + conv("data -> a", 5, "kernel_size: 3 pad: 1 bias_term: false")

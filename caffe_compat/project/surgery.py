@@ -1,0 +1,99 @@
+"""Making a base's layers fit to train on a Data layer's images, under a new head."""
+
+import numpy as np
+
+from ..data.preprocessing import Preprocessing
+from ..proto.binary import array_to_blob
+from ..proto.schema import LayerParameter
+from .base import Base, Part
+
+HEAD_RATE = 10  # how many times as fast a new head learns as trained layers
+
+
+def take_plain_images(base: Base, wanted: Preprocessing) -> Preprocessing:
+    """Make the net do what a Data layer cannot: reorder channels, and scale each its own way.
+
+    The mean stays outside, so zero padding is still zero and the net's results are unchanged.
+    """
+    channels = base.shape[0]
+    order = slice(None, None, -1 if wanted.channels == "RGB" else 1)
+    scales = np.broadcast_to(wanted.scale, channels)
+    scale = wanted.scale[0] if len(set(wanted.scale)) == 1 else float(f"{scales.mean():.2g}")
+    mixing = np.diag(scales / scale)[:, order]  # from the Data layer's channels to the net's
+    if not np.array_equal(mixing, np.eye(channels)):
+        _mix_first(base, mixing.astype(np.float32))
+    kind = "BGR" if channels == 3 else "grey"
+    return Preprocessing(kind, mean=wanted.mean[order], scale=(scale,))
+
+
+def _mix_first(base: Base, mixing: np.ndarray) -> None:
+    readers = [part for part in base.parts if base.image in part.param.bottom]
+    if all(map(_is_plain_convolution, readers)):
+        for part in readers:
+            part.blobs[0] = np.einsum("oihw,ij->ojhw", part.blobs[0], mixing)
+        return
+    name, base.image = base.image, base.new_name("image")
+    param = LayerParameter(
+        name=base.new_name("mix_channels"),
+        type="Convolution",
+        bottom=[base.image],
+        top=[name],
+        param=[{"lr_mult": 0, "decay_mult": 0}],
+        convolution_param={"num_output": len(mixing), "kernel_size": [1], "bias_term": False},
+        blobs=[array_to_blob(mixing[:, :, None, None])],
+    )
+    base.parts.insert(0, Part(param, base.shape))
+
+
+def _is_plain_convolution(part: Part) -> bool:
+    param = part.param
+    is_plain = param.type == "Convolution" and param.convolution_param.group == 1
+    is_alone = len(param.bottom) == 1 and not any(spec.name for spec in param.param)
+    return is_plain and is_alone and bool(part.blobs) and not param.blobs
+
+
+def make_trainable(base: Base, keeps_statistics: bool) -> None:
+    """Deploy nets lack fillers, and their BatchNorm suits neither few images nor a short run."""
+    for part in base.parts:
+        param = part.param
+        if param.type == "BatchNorm":
+            options = param.batch_norm_param
+            if not options.scale_bias and not any(spec.name for spec in param.param):
+                param.ClearField("param")
+            if keeps_statistics and part.blobs:
+                options.use_global_stats = True
+                options.ClearField("moving_average_fraction")
+            else:
+                options.ClearField("use_global_stats")
+                options.moving_average_fraction = 0.9
+        elif not part.blobs and not param.blobs:
+            _add_filler(param)
+
+
+def _add_filler(param: LayerParameter) -> None:
+    for _, options in param.ListFields():
+        if hasattr(options, "weight_filler") and not options.HasField("weight_filler"):
+            options.weight_filler.type = "msra"
+
+
+def new_head(base: Base, classes: int) -> list[Part]:
+    """One InnerProduct. After averaging, it also does the work of a 1 x 1 Convolution."""
+    parts, bottom = [], base.features
+    if base.needs_pooling:
+        top, options = base.new_name("average"), {"pool": "AVE", "global_pooling": True}
+        pooling = LayerParameter(
+            name=top, type="Pooling", bottom=[bottom], top=[top], pooling_param=options
+        )
+        parts.append(Part(pooling))
+        bottom = top
+    top, rate = base.new_name("score"), HEAD_RATE if base.is_trained else 1
+    filler = {"type": "gaussian", "std": 0.001} if base.is_trained else {"type": "xavier"}
+    product = LayerParameter(
+        name=top,
+        type="InnerProduct",
+        bottom=[bottom],
+        top=[top],
+        param=[{"lr_mult": rate}, {"lr_mult": rate, "decay_mult": 0}],
+        inner_product_param={"num_output": classes, "weight_filler": filler},
+    )
+    return [*parts, Part(product)]
