@@ -29,6 +29,7 @@ class Chain:
     pooling: Pooling | None = None
     dropout: Dropout | None = None
     activation: Activation | None = None
+    activation_layer: Layer | None = None
 
     @classmethod
     def of(cls, product: Layer | None, layers: Sequence[Layer]) -> "Chain":
@@ -36,7 +37,8 @@ class Chain:
         parts: dict[type, Any] = {type(layer): layer for layer in layers}
         bias = [*product.storage, None][1] if product else None
         chain = cls(bias, *map(parts.get, (BatchNorm, Scale, Eltwise, Pooling, Dropout)))
-        chain.activation = next(filter(None, map(activation_of, layers)), None)
+        for layer in filter(activation_of, layers):
+            chain.activation, chain.activation_layer = activation_of(layer), layer
         if chain.dropout and not chain.dropout.training:
             chain.dropout = None
         return chain

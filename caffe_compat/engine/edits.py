@@ -1,5 +1,7 @@
 """Counting the changes to a blob that torch does not: those made through `.data` or an arena."""
 
+from collections.abc import Iterable
+
 from torch import Tensor
 
 
@@ -15,3 +17,8 @@ class Edits:
 
 def edits_of(blob: Tensor) -> Edits:
     return vars(blob).get("edits") or vars(blob).setdefault("edits", Edits())
+
+
+def count_edits(blobs: Iterable[Tensor]) -> int:
+    """A number that rises whenever any of them may have changed."""
+    return sum([blob._version + edits_of(blob).count for blob in blobs])

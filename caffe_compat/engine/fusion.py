@@ -19,8 +19,10 @@ from ..layers.pooling import Pooling
 from ..proto.schema import enum_name
 from .activations import ACTIVATIONS, activation_of
 from .arena import Arena
+from .capped import with_caps_joined
 from .cpu.columns import suits_columns
 from .cpu.loss import row_loss, suits_row_loss
+from .cpu.pooling import suits_taps, tap_pool
 from .cpu.run import cpu_run, small_run
 from .engine import Engine
 from .proof import Builder, Proven
@@ -30,6 +32,7 @@ def fuse(graph: Graph, engine: Engine, arena: Arena | None, in_view: bool = Fals
     """It computes the same from the same blobs. `in_view` keeps every named blob visible."""
     if not engine.tuned or (engine.on_gpu and not engine.kernels):
         return unfused(graph, engine)
+    graph = graph if in_view else with_caps_joined(graph)
     fuser = _Fuser(graph, engine, arena, in_view)
     return replace_runs(graph, fuser.fused, fuser.admits)
 
@@ -86,6 +89,8 @@ class _Fuser:
     def _on_cpu(self, run: Run) -> Operation | None:
         _take_run(run, lambda _: False)
         first = run.start
+        if not run.nodes and suits_taps(first.layer):
+            return self._proven(run, tap_pool)
         if not run.nodes:
             return self._proven(run, row_loss) if suits_row_loss(first.layer) else self.alone(run)
         is_small = self.may_use_columns and suits_columns(

@@ -11,6 +11,8 @@ from ..graph.executor import Call
 from ..graph.net import Net
 from ..layers.data import ImageSource
 from .arena import Arena
+from .cpu.scoring import Planned
+from .edits import count_edits
 from .engine import Engine
 from .fusion import fuse
 from .streams import Lead, Replayed
@@ -55,6 +57,7 @@ class Runner:
         self._lead = Lead() if engine.on_gpu else None
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
         self._score = self.replayed(self._forward_only)
+        self._planned = Planned(self._forward_only, net, engine)
         for layer in net.data_layers:
             if isinstance(layer, ImageSource) and engine.tuned:
                 layer.resident = engine.claim_room(layer.feed, passes)
@@ -96,7 +99,9 @@ class Runner:
         """A whole forward pass without gradients."""
         with self.engine.current():
             self.prepare()
-            return self._score(self.steady_shapes)
+            if self.engine.graphs or not self.steady_shapes:
+                return self._score(self.steady_shapes)
+            return self._planned(count_edits(each.blob for each in self.net.learnables))
 
     @torch.no_grad()
     def _forward_only(self) -> Pass:

@@ -71,6 +71,7 @@ class Graph:
     def __post_init__(self) -> None:
         nodes = self.nodes
         self.sequence = [layer for node in nodes for layer in node.layers]
+        self._checked = [layer for layer in self.sequence if type(layer).check is not Layer.check]
         self.results = {*self.outputs.values(), *self.loss_weights}
         self.blocked = {node.bottoms[i] for node in nodes for i in node.stops}
         self.producers = {value: node for node in nodes for value in node.tops}
@@ -113,5 +114,5 @@ class Graph:
 
     def check(self) -> None:
         """Raise any fault that a layer has noted. This waits for the device."""
-        for layer in self.sequence:
+        for layer in self._checked:
             layer.check()

@@ -34,14 +34,26 @@ class Activation(Blob):
 
     def reshape(self, *shape: int) -> None:
         if shape != self.shape:
+            self.values.resolve()
+            self.resize(shape)
+
+    def resize(self, shape: Shape) -> None:
+        """As `reshape`, but values that are yet to be worked out stay so."""
+        if shape != self._shape:
             self.values.settle()
             super().reshape(*shape)
             self.values.maker = None
 
-    def fit(self, tensor: Tensor) -> None:
+    def fit(self, shape: Shape) -> None:
         """Take the shape of a pass's result."""
-        if tensor.shape != self._shape:
-            super().reshape(*tensor.shape)
+        if shape != self._shape:
+            super().reshape(*shape)
+
+    def assign(self, part: str, array: np.ndarray) -> None:
+        """As writing all of `data` or `diff`, without first reading it."""
+        values = np.empty(self.shape, np.float32)
+        values[...] = array
+        (self.values if part == "data" else self.gradient).set(torch.from_numpy(values))
 
     def data_on(self, device: torch.device) -> Tensor:
         return self.values.get(self._shape, device)
@@ -71,17 +83,25 @@ class Weight:
             for x, _ in learnable.users
         )
 
-    def fetch(self) -> None:
+    @property
+    def is_current(self) -> bool:
+        """Whether `fetch` has nothing to do."""
+        values = self.values
+        return not (values.lent or self.gradient.lent) and self._version is values.version
+
+    def fetch(self) -> bool:
+        """Returns whether its values have changed."""
         self.values.settle()
         self.gradient.settle()
         if self._version is self.values.version:
-            return
+            return False
         own, latest, self._version = self.tensor, self.values.tensor, self.values.version
         if self._in_arena is None and (own.shape, own.device) == (latest.shape, latest.device):
             self.tensor = self.learnable.blob.data = latest
         elif own.data_ptr() != latest.data_ptr():
             own.copy_(latest.reshape(own.shape))
         edits_of(self.learnable.blob).count += 1
+        return True
 
     def publish(self) -> None:
         """Call after the net or its solver has changed the tensors."""
@@ -111,16 +131,19 @@ class Weight:
 class Param(Blob):
     """A Weight as one layer has it. Reshaping it changes what is saved, not what the layer does."""
 
-    def __init__(self, weight: Weight, shape: Shape) -> None:
-        self.weight, self._shape = weight, shape
+    def __init__(self, weight: Weight, shape: Shape, touched: set[Weight]) -> None:
+        """`touched` gains the weight whenever the program may write to it."""
+        self.weight, self._shape, self._touched = weight, shape, touched
 
     def _memories(self) -> tuple[Mirror, Mirror]:
+        self._touched.add(self.weight)
         return self.weight.values, self.weight.gradient
 
 
 def read_only(blob: Blob) -> np.ndarray:
     """Its data, if possible without a copy that would then have to be watched."""
     if isinstance(blob, Param) and blob.shape == blob.weight.tensor.shape:
-        blob.weight.fetch()
-        return blob.weight.tensor.cpu().numpy()
+        weight = blob.weight
+        if weight.is_current:
+            return weight.tensor.cpu().numpy()
     return np.asarray(blob.data)

@@ -23,26 +23,31 @@ class Mirror:
         self.maker: int | None = None  # the value whose tensor a pass left here, until it is edited
         self.version = object()  # replaced at each change
         self.lent = False  # whether the array may have been written to
+        self._deferred: Callable[[], Tensor] | None = None
+        self.asked = False  # whether anything has read it, other than a whole forward pass
         self._capacity = 0 if tensor is None else tensor.numel()
         self._host: Tensor | None = None
+        self._view: Tensor | None = None  # the start of `_host`, in the last shape that was needed
         # Views of an array keep it alive, so a dead reference means that the program holds none.
         self._array: Callable[[], np.ndarray | None] = _nothing
 
     def array(self) -> np.ndarray:
+        self.resolve()
         if not self.lent:
             self._pull()
             self.lent = True
         if (array := self._array()) is None:
-            array = self._on_host((self._capacity,)).numpy()
+            array = self._memory().numpy()
             self._array = weakref.ref(array)
         return array
 
     def reserve(self, count: int) -> None:
         if count > self._capacity:
-            self._capacity, self._host, self._array = count, None, _nothing
+            self._capacity, self._host, self._view, self._array = count, None, None, _nothing
             self._start_afresh()
 
     def get(self, shape: Shape, device: torch.device) -> Tensor:
+        self.resolve()
         self.settle()
         if self.tensor is None or self.tensor.numel() != math.prod(shape):
             self._pull()
@@ -54,12 +59,24 @@ class Mirror:
     def set(self, tensor: Tensor, maker: int | None = None) -> None:
         """Also call it after changing the tensor in place."""
         self.tensor, self.maker, self.version = tensor, maker, object()
-        self.lent = self._array() is not None
+        self._deferred, self.lent = None, self._array() is not None
         if self.lent:
             self._pull()
 
+    def defer(self, work_out: Callable[[], Tensor], maker: int) -> None:
+        """Like `set`, but the tensor is worked out only once something asks for it."""
+        if self.asked:
+            self.set(work_out(), maker)
+        else:
+            self.tensor, self.maker, self._deferred = None, maker, work_out
+
+    def resolve(self) -> None:
+        self.asked = True
+        if self._deferred:
+            self.tensor, self._deferred = self._deferred(), None
+
     def clear(self) -> None:
-        self.tensor, self.maker, self.lent = None, None, False
+        self.tensor, self.maker, self.lent, self._deferred = None, None, False, None
         if self._host is not None:
             self._host.fill_(self._fill)
             self.lent = self._array() is not None
@@ -88,11 +105,16 @@ class Mirror:
             self._on_host(self.tensor.shape).copy_(self.tensor)
 
     def _on_host(self, shape: Shape) -> Tensor:
+        if self._view is None or self._view.shape != shape:
+            self._view = self._memory()[: math.prod(shape)].view(shape)
+        return self._view
+
+    def _memory(self) -> Tensor:
         if self._host is None:
             self._host = torch.from_numpy(np.zeros(self._capacity, np.float32))
             if self._fill:
                 self._host.fill_(self._fill)
-        return self._host[: math.prod(shape)].view(shape)
+        return self._host
 
 
 class Resident(Mirror):

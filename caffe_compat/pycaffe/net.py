@@ -136,7 +136,7 @@ class Net:
                 raise CaffeError(
                     f'"{name}" takes batches of {size[0]}; reshape it for {len(array)}'
                 )
-            getattr(self.blobs[name], part)[...] = array
+            self.blobs[name].assign(part, array)
 
     def forward_all(self, blobs: Sequence[str] | None = None, **inputs: Any) -> Arrays:
         """Forward any number of items, a batch at a time."""

@@ -7,13 +7,14 @@ from torch import Tensor
 
 from ..engine.arena import Arena
 from ..engine.engine import Engine
-from ..engine.fusion import fuse, unfused
+from ..engine.fusion import unfused
 from ..engine.runner import place
 from ..graph.executor import execute
 from ..graph.graph import Graph, Node
 from ..graph.net import Net
 from . import session
 from .backward import Backward
+from .fused import FusedForward
 from .store import Store
 
 
@@ -24,7 +25,7 @@ class Passes:
         self.store = Store(net, arena)
         self.gradients = Backward(self.store)
         self.callbacks: dict[str, list[Callable[[int], object]]] = {}
-        self._fused: Graph | None = None
+        self._fused: FusedForward | None = None
         self._unfused: Graph | None = None
         if engine:
             self.store.device = engine.device
@@ -45,10 +46,10 @@ class Passes:
         unwatched = (start, end) == (0, len(net.nodes) - 1) and not self.callbacks
         store.reshape_pending &= not unwatched
         store.reshape()
-        net.noise.tick()
-        with engine.current(), engine.forward_context(steady_shapes=False):
+        with engine.current():
             if unwatched and not self.gradients.layers:
-                self._forward_fused(engine)
+                self._fused = self._fused or FusedForward(store, engine, not self._fixed)
+                self._fused()
             else:
                 self._forward_layers(start, end + 1, engine)
         net.check()
@@ -73,20 +74,11 @@ class Passes:
                     self.gradients.run(node)
                 self._call("after_backward", node)
 
-    @torch.no_grad()
-    def _forward_fused(self, engine: Engine) -> None:
-        if self._fused is None:
-            self._fused = fuse(self.net, engine, None, in_view=True)
-        self.store.fetch()
-        for layer in self.net.sequence:
-            layer.prepare()
-        execute(self._fused, self.store)
-        engine.side.join()
-        self.store.publish(self.store.volatile)
-
     def _forward_layers(self, start: int, stop: int, engine: Engine) -> None:
-        graph, call = self._layers(engine), self.gradients.forward
-        execute(graph, self.store, start, stop, before=self._before, call=call, after=self._after)
+        graph, store, call = self._layers(engine), self.store, self.gradients.forward
+        self.net.noise.tick()
+        with engine.forward_context(steady_shapes=False):
+            execute(graph, store, start, stop, before=self._before, call=call, after=self._after)
 
     def _layers(self, engine: Engine) -> Graph:
         if self._unfused is None:

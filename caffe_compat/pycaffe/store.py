@@ -15,7 +15,9 @@ from ..layers.base import Layer
 from ..layers.blob import copy_blob
 from ..layers.python import Python
 from ..layers.sources import DummyData, Input
+from ..proto.binary import Shape
 from .blobs import Activation, Param, Weight
+from .hidden import Hidden
 
 
 class Store:
@@ -23,11 +25,13 @@ class Store:
         """`arena` is that of the solver that trains the net."""
         self.net, self.device = net, CPU
         self.reshape_pending = False
+        self.hidden: Hidden | None = None  # if the last pass left blobs to be worked out
+        self.shares_weights = False
         self.blobs: list[Activation] = []  # of each value
         for node in net.nodes:
             self.blobs += (self._blob_for(top, node) for top in node.tops)
-        self._aliases = dict(self._find_aliases())
-        for top, bottom in self._aliases.items():
+        self.aliases = dict(self._find_aliases())
+        for top, bottom in self.aliases.items():
             blob, kind = self.blobs[top], net.producers[top].type
             if kind == "Reshape":  # the others share their data from their first forward pass on
                 blob.values = bottom.values
@@ -47,8 +51,13 @@ class Store:
             gradient = arena.view(arena.gradients, learnable.blob) if arena else None
             self.weights.append(Weight(learnable, gradient))
             used |= dict.fromkeys(learnable.users, self.weights[-1])
+        self._touched: set[Weight] = set()
+        self.edits = 0  # how often any weight has changed
         self.params = {
-            layer: [Param(used[layer, i], spec.shape) for i, spec in enumerate(layer.blob_specs)]
+            layer: [
+                Param(used[layer, i], spec.shape, self._touched)
+                for i, spec in enumerate(layer.blob_specs)
+            ]
             for layer in net.sequence
         }
         self.volatile = [weight for weight in self.weights if weight.is_volatile]
@@ -73,12 +82,15 @@ class Store:
         return self.blobs[value].data_on(self.device)
 
     def __setitem__(self, value: int, tensor: Tensor) -> None:
-        blob, bottom = self.blobs[value], self._aliases.get(value)
-        if bottom:
-            blob.values = bottom.values
-        blob.fit(tensor)
-        if not bottom:
-            blob.values.set(tensor.detach() if tensor.requires_grad else tensor, value)
+        self.fit(value, tensor.shape)
+        if value not in self.aliases:
+            self.blobs[value].values.set(tensor.detach() if tensor.requires_grad else tensor, value)
+
+    def fit(self, value: int, shape: Shape) -> None:
+        """Ready a blob for a result of this shape."""
+        if bottom := self.aliases.get(value):
+            self.blobs[value].values = bottom.values
+        self.blobs[value].fit(shape)
 
     def __delitem__(self, value: int) -> None:
         """A blob stays in view after it has been read."""
@@ -91,8 +103,13 @@ class Store:
 
     def fetch(self, layer: Layer | None = None) -> None:
         """Give a layer, or all, what the program and other nets have written since it last ran."""
-        for weight in (x.weight for x in self.params[layer]) if layer else self.weights:
-            weight.fetch()
+        if self.hidden:  # while the weights are still those of its pass
+            self.hidden.work_out()
+        weights = self.weights if self.shares_weights else list(self._touched)
+        for weight in (x.weight for x in self.params[layer]) if layer else weights:
+            self.edits += weight.fetch()
+            if weight.is_current:
+                self._touched.discard(weight)
         for each in [layer] if layer else self.fed:
             self._feed(each)
 
@@ -107,6 +124,7 @@ class Store:
         """Show the program and other nets these weights, or all, which have just been changed."""
         for weight in self.weights if weights is None else weights:
             weight.publish()
+            self.edits += 1
 
     @contextmanager
     def changing_weights(self) -> Iterator[None]:
@@ -119,6 +137,10 @@ class Store:
     def share_with(self, other: "Store") -> None:
         if faults := sharing_faults(self.net, other.net):
             raise CaffeError(*faults.values())
+        for store in self, other:
+            store.shares_weights = True
+            if store.hidden:
+                store.hidden.work_out()
         for layer, namesake in namesakes(self.net, other.net):
             for ours, theirs in zip(self.params[layer], other.params[namesake], strict=True):
                 ours.weight.share(theirs.weight)
@@ -133,7 +155,7 @@ class Store:
             self._feed(node.layer)
             node.carry(shapes)
             for top in node.tops:
-                self.blobs[top].reshape(*shapes[top])
+                self.blobs[top].resize(shapes[top])
 
     def copy(self, other: "Store") -> None:
         """Take every value of a net that was built alike."""

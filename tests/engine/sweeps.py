@@ -8,8 +8,10 @@ from unittest import mock
 import torch
 
 from caffe_compat import TRAIN, CaffeError
+from caffe_compat.engine.activations import RELU, Activation, clip, leaky
 from caffe_compat.engine.arena import Arena
 from caffe_compat.engine.cpu import columns, recording
+from caffe_compat.engine.cpu.onednn import PackedConvolution
 from caffe_compat.engine.engine import Engine
 from caffe_compat.engine.runner import Runner, place
 from caffe_compat.lint.hazards import hazards
@@ -170,6 +172,28 @@ def geometry_faults(kind, options, shape, precision):
             )
             if not error < TOLERANCES[precision]:
                 yield f"{path}: the {name} is off by {error:.2g}"
+    if (kind, precision, DEVICE.type) == ("Convolution", "fp32", "cpu"):
+        yield from _epilogue_faults(shape)
+
+
+def _epilogue_faults(shape):
+    """Of the convolution in net.prototxt, with each ending that oneDNN is given."""
+    convolution, noise = loaded("net.prototxt").sequence[1], torch.Generator().manual_seed(0)
+    x = torch.randn(shape, generator=noise)
+    if not convolution.is_ordinary(x):
+        return
+    weight, geometry = torch.randn(convolution.weight.shape, generator=noise), convolution.geometry
+    x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
+    y = torch.convolution(x.double(), weight.double(), None, *geometry)
+    other = torch.randn(y.shape, generator=noise).contiguous(memory_format=torch.channels_last)
+    x.ceiling = other.ceiling = 10
+    leak, cap = Activation(leaky, None, (0.1, 0.0)), Activation(clip, None, (-1.0, 6.0))
+    for activation, residual in (RELU, None), (leak, None), (cap, None), (RELU, other), (None, other):  # fmt: skip
+        ours = PackedConvolution(weight, None, geometry, shape, activation).convolve(x, residual)
+        right = y if residual is None else y + residual
+        right = activation.value(right, *activation.constants) if activation else right
+        if not (ours - right).abs().max() < TOLERANCES["fp32"] * max(y.abs().max(), 4):
+            yield f"the epilogue {activation} is wrong, {'with no' if residual is None else 'with a'} sum"
 
 
 def random_net(seed):

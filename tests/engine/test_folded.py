@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import caffe_compat as caffe
 from caffe_compat import CaffeError
+from caffe_compat.engine.cpu import folded
 
 from ..nets import assert_close, chain, conv, data, inputs, layer, linear, write_solver
 
@@ -122,6 +123,49 @@ def test_any_convolution_and_chain_folds(shape, outputs, window, parts):
             )
     net.blobs["data"].data = np.random.RandomState(0).randn(*shape)
     scores(net)
+
+
+ENDINGS = {
+    "relu": chain("a", "relu"),
+    "leaky": chain("a", "leaky"),
+    "relu6": layer("ReLU6", "a -> a"),
+    "clip": layer("Clip", "a -> a", "clip_param { min: -1 max: 2 }"),
+    "sum and relu": layer("Eltwise", "a b -> a") + chain("a", "relu"),
+    "sum and relu6": layer("Eltwise", "a b -> a") + layer("ReLU6", "a -> a"),
+}
+
+
+def two_convolutions(monkeypatch, ending):
+    monkeypatch.setattr(folded, "_LEAST_PACKED", 0)
+    return deployed(conv("data -> b", 5) + chain("b", "relu") + conv("b -> a", 5) + ENDINGS[ending])
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("cause", ["input", "weight", "bias", "overflow"])
+def test_an_epilogue_hides_no_nan(monkeypatch, ending, cause):
+    net, images = two_convolutions(monkeypatch, ending), IMAGES.copy()
+    weight, bias = net.params["convolution_a"]
+    if cause == "overflow":  # the first top is infinite, and the second sums both signs
+        images[1] *= 1e30
+        net.params["convolution_b"][0].data[...] *= 1e20
+    else:
+        {"input": images[1], "weight": weight.data, "bias": bias.data}[cause].flat[0] = np.nan
+    net.forward(data=images, end="convolution_b")  # a partial pass goes layer by layer
+    right = np.isnan(net.forward(start="relu_b")["a"]).any((1, 2, 3))
+    assert right[1]
+    for _ in range(2):  # the second pass fuses more
+        assert np.isnan(net.forward()["a"]).any((1, 2, 3)).tolist() == right.tolist()
+
+
+def test_finite_values_need_no_pass_for_their_activations(monkeypatch):
+    net = two_convolutions(monkeypatch, "sum and relu")
+    for _ in range(2):
+        net.forward(data=IMAGES)
+    with torch.profiler.profile() as profile:
+        net.forward()
+    names = [event.name for event in profile.events()]
+    assert names.count("mkldnn::_convolution_pointwise") == 2
+    assert "aten::relu_" not in names
 
 
 def test_nan_passes_through_a_relu():

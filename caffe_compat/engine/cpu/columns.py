@@ -28,7 +28,7 @@ def suits_columns(layer: Layer, top: Shape) -> bool:
 def convolve_columns(layer: Convolution, x: Tensor) -> Tensor:
     layer.check_bottom(x.shape)
     weight, bias, *_ = *layer.storage, None
-    return _Columns.apply(x, weight, bias, layer.geometry)
+    return Columns.apply(x, weight, bias, layer.geometry)
 
 
 def _windows(x: Tensor, kernel: Shape, geometry: Geometry) -> tuple[Tensor, Shape]:
@@ -42,7 +42,7 @@ def _windows(x: Tensor, kernel: Shape, geometry: Geometry) -> tuple[Tensor, Shap
     return windows.reshape(rows, -1), places
 
 
-class _Columns(torch.autograd.Function):
+class Columns(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry

@@ -33,10 +33,10 @@ aten = torch.ops.aten
 
 def suits_recording(net: Net, engine: Engine) -> bool:
     """Only this package's layers are known to keep their state in tensors."""
-    return engine.tuned and not engine.on_gpu and all(map(_is_replayable, net.sequence))
+    return engine.tuned and not engine.on_gpu and all(map(is_replayable, net.sequence))
 
 
-def _is_replayable(layer: Layer) -> bool:
+def is_replayable(layer: Layer) -> bool:
     is_ours = type(layer).__module__.startswith("caffe_compat.") and not isinstance(layer, Custom)
     return is_ours and layer.replayable
 

@@ -11,7 +11,6 @@ from ...layers.base import Layer, as_tuple
 from ...layers.convolution import Convolution
 from ...layers.inner_product import InnerProduct
 from ...layers.normalization import LRN
-from ..activations import activation_of
 from ..arena import Arena
 from ..chain import Chain
 from ..engine import Engine
@@ -43,31 +42,21 @@ class CpuRun:
         layer = product.layer if product else None
         self._layer, self._columns = layer, columns
         self._chain = chain = Chain.of(layer, layers)
-        self._activation_layer = next(filter(activation_of, layers), None)
         # torch's own convolution is oneDNN's already.
         self._product = product if onednn and isinstance(layer, InnerProduct) else None
         self._needs_chain = bool(chain.norm or chain.scale or chain.dropout)
         fixed = not (chain.batch_statistics or chain.dropout)
         transposed = isinstance(layer, Convolution) and layer.transposed
         folds = onednn and fixed and not transposed and (product or self._needs_chain)
-        self._folded = Folded(layer, chain) if folds else None
+        self._folded = Folded(layer, chain, partial(_finish, chain)) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
-        chain = self._chain
         if self._folded and not torch.is_grad_enabled():
-            y = self._folded(bottom)
-        else:
-            y = self._multiply(bottom)
-            if self._needs_chain:
-                return run_chain(chain, y, residual)
-        if residual is not None:
-            chain.check_residual(y, residual)
-            y = y + residual if y is bottom else y.add_(residual)
-        if not (chain.activation and self._activation_layer):
-            return y
-        if chain.activation.in_place and y is not bottom:
-            return chain.activation.in_place(y)
-        return self._activation_layer(y)
+            return self._folded(bottom, residual)
+        y = self._multiply(bottom)
+        if self._needs_chain:
+            return run_chain(self._chain, y, residual)
+        return _finish(self._chain, y, residual, is_new=y is not bottom)
 
     def _multiply(self, x: Tensor) -> Tensor:
         if self._product:
@@ -76,3 +65,15 @@ class CpuRun:
         if self._columns and isinstance(self._layer, Convolution):
             return convolve_columns(self._layer, x)
         return as_tuple(self._layer(x))[0] if self._layer else x
+
+
+def _finish(chain: Chain, y: Tensor, residual: Tensor | None, is_new: bool = True) -> Tensor:
+    """The sum and the activation, in place if `y` is new."""
+    if residual is not None:
+        chain.check_residual(y, residual)
+        y, is_new = y.add_(residual) if is_new else y + residual, True
+    if not (chain.activation and chain.activation_layer):
+        return y
+    if chain.activation.in_place and is_new:
+        return chain.activation.in_place(y)
+    return chain.activation_layer(y)
