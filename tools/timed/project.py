@@ -19,21 +19,38 @@ from caffe_compat.proto.text.files import write_text
 MOST_IMAGES = 512
 
 
-@cache
-def _converted(name: str) -> NetParameter:
-    """The deploy net. Its weights are left in a file of its name."""
+def _trained(name: str) -> torch.nn.Module:
+    """With random weights, but true statistics, which keep activations clear of denormals."""
     torch.manual_seed(0)
-    module, images = PORTS[name].build(), torch.randn(4, *PORTS[name].image)
-    for layer in module.modules():  # true statistics keep activations clear of denormals
+    module = PORTS[name].build()
+    for layer in module.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = None
     with torch.no_grad():
-        module(images)
-    model = from_torch(module, images[:1])
+        module(torch.randn(4, *PORTS[name].image))
+    return module
+
+
+@cache
+def _converted(name: str) -> NetParameter:
+    """The deploy net. Its weights are left in a file of its name."""
+    model = from_torch(_trained(name), torch.randn(1, *PORTS[name].image))
     model.save(None, f"{name}.caffemodel")
     for layer in model.param.layer:
         layer.ClearField("blobs")
     return type(model.param).FromString(model.param.SerializeToString())
+
+
+@cache
+def onnx_file(name: str) -> str:
+    """The port as torch exports it, for any batch."""
+    images, path = torch.zeros(2, *PORTS[name].image), f"{name}.onnx"
+    free = ({0: torch.export.Dim.DYNAMIC},)
+    module = _trained(name).eval()
+    torch.onnx.export(
+        module, (images,), path, input_names=["data"], dynamic_shapes=free, verbose=False
+    )
+    return path
 
 
 def write_nets(name: str, batch: int, source: str, steps: int) -> None:
