@@ -13,6 +13,7 @@ from ..graph.executor import execute
 from ..graph.graph import Graph, Node, Values
 from ..graph.net import Net
 from ..layers.base import Layer
+from ..layers.python import Python
 from ..proto.binary import Shape
 from .hidden import Hidden
 from .store import Store
@@ -28,8 +29,10 @@ class FusedForward:
         self._last = {blob: value for value, blob in enumerate(store.blobs)}
         self._prepared = [x for x in store.net.sequence if type(x).prepare is not Layer.prepare]
         self._graph: Graph | None = None
+        # A Python layer may look at any blob in the middle of a pass.
+        self._is_watched = any(isinstance(layer, Python) for layer in store.net.sequence)
         # A GPU's fused nodes also take in pooling, so the shapes within them would be unknown.
-        self._may_hide, self._hides = may_hide and not engine.kernels, False
+        self._may_hide, self._hides = may_hide and not (engine.kernels or self._is_watched), False
         self._plan()
 
     def __call__(self) -> None:
@@ -43,8 +46,8 @@ class FusedForward:
         for layer in self._prepared:
             layer.prepare()
         values = self._pass(store.edits)
-        for value in self._kept:
-            store[value] = values[value]
+        for value, tensor in values.items():
+            store[value] = tensor
         store.hidden = hidden if self._deferred else None
         if not (was_hiding and values is hidden.kept):  # a replay refills the same tensors
             hidden.kept = values
@@ -56,13 +59,12 @@ class FusedForward:
 
     def _plan(self) -> None:
         net, kept = self._store.net, self._to_keep()
-        self._kept = sorted(kept)
         graph = net.changed(net.nodes, outputs={str(value): value for value in kept})
         self._graph = graph = _reusing(self._graph, fuse(graph, self._engine, None))
         self._shapes: dict[int, Shape] = {}
-        self._pass = Planned(
-            partial(_run, net, graph, self._engine, self._shapes), net, self._engine
-        )
+        shown = self._store if self._is_watched else None
+        run = partial(_run, net, graph, self._engine, self._shapes, shown)
+        self._pass = Planned(run, net, self._engine)
         self._deferred = [
             (value, _next_made(graph, value), partial(self._hidden.tensor, value))
             for value in sorted(set(self._last.values()) - kept)
@@ -91,9 +93,11 @@ class FusedForward:
 
 
 @torch.no_grad()
-def _run(net: Net, graph: Graph, engine: Engine, shapes: dict[int, Shape]) -> Values:
-    """The graph's results. It notes the shape of every top."""
-    values = Values()
+def _run(
+    net: Net, graph: Graph, engine: Engine, shapes: dict[int, Shape], store: Store | None
+) -> Values:
+    """The graph's results. It notes the shape of every top, and works in `store` if given one."""
+    values = store or Values()
 
     def note(node: Node) -> None:
         shapes.update((top, values[top].shape) for top in node.tops)
@@ -102,7 +106,7 @@ def _run(net: Net, graph: Graph, engine: Engine, shapes: dict[int, Shape]) -> Va
     with engine.forward_context(steady_shapes=False):
         execute(graph, values, after=note)
     engine.side.join()
-    return values
+    return {} if isinstance(values, Store) else values
 
 
 def _next_made(graph: Graph, value: int) -> int:

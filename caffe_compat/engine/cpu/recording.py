@@ -86,7 +86,7 @@ class Recorded(Generic[_T]):
         return result
 
 
-def on_host(work: Callable[..., Tensor | None], *args: Any) -> Tensor | None:
+def on_host(work: Callable[..., Any], *args: Any) -> Any:
     """Do work that a replay must do as Python again. Any tensor that it returns must be new."""
     mode = _get_current_dispatch_mode()
     return mode.call_python(work, args) if isinstance(mode, _Recorder) else work(*args)
