@@ -9,8 +9,9 @@ import torch
 import caffe_compat as caffe
 from caffe_compat.engine import engine as engines
 from caffe_compat.engine import proof, stand_ins
+from caffe_compat.engine.activations import relu
 from caffe_compat.engine.cpu import chain as cpu_chain
-from caffe_compat.engine.cpu import columns, loss, lrn, onednn, update
+from caffe_compat.engine.cpu import columns, folded, loss, lrn, onednn, pooling, update
 from caffe_compat.engine.engine import Engine
 from caffe_compat.layers.base import LAYER_TYPES
 from caffe_compat.layers.neuron import ReLU
@@ -63,6 +64,11 @@ def no_compiler(_):
     raise RuntimeError("Python.h: No such file or directory\nand more")
 
 
+def wrong_epilogue(monkeypatch):
+    monkeypatch.setattr(folded, "_LEAST_PACKED", 0)
+    monkeypatch.setitem(onednn._EPILOGUES, relu, ("sigmoid", 0))
+
+
 def stale_statistics(monkeypatch):
     right = cpu_chain._CpuChain.forward
 
@@ -81,9 +87,11 @@ FAULTS = {
     "gradient": ("small", lambda m: spoil(m, cpu_chain._CpuChain, "backward", lambda d: (d[0], d[1] * 1.1, *d[2:])), '"dropout_a" gives wrong gradients'),
     "statistics": ("small", stale_statistics, '"dropout_a" gives wrong values'),
     "library": ("grouped, strided, dilated", channels_last_only, '"convolution_b" gives wrong values'),
-    "folded": ("small", lambda m: spoil(m, onednn, "packed", lambda f: lambda x: f(x).flip(1)), '"innerproduct_score" gives wrong values'),
+    "folded": ("small", lambda m: spoil(m, folded, "_linear", lambda f: lambda x: f(x).flip(1)), '"innerproduct_score" gives wrong values'),
+    "epilogue": ("frozen convolution", wrong_epilogue, '"relu_a" gives wrong values'),
+    "pooling": ("small", lambda m: spoil(m, pooling, "_along", lambda y: y.flip(1)), '"pooling_b" gives wrong values'),
     "build": ("lrn", lambda m: spoil(m, lrn, "_window_sums", no_compiler), '"lrn_c" cannot run (RuntimeError: Python.h: No such file or directory)'),
-    "columns": ("lrn", lambda m: spoil(m, columns._Columns, "backward", lambda d: (d[0], -d[1], *d[2:])), '"convolution_b" gives wrong gradients'),
+    "columns": ("lrn", lambda m: spoil(m, columns.Columns, "backward", lambda d: (d[0], -d[1], *d[2:])), '"convolution_b" gives wrong gradients'),
     "loss": ("small", lambda m: spoil(m, loss._RowLoss, "forward", lambda y: y * 1.02), '"softmaxwithloss_loss" gives wrong values'),
     "update": ("small", lambda m: m.setattr(update.CpuUpdate, "_step", lambda *_: None), "the update gives wrong values"),
 }
@@ -93,7 +101,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_wrong_kernel_is_named_and_the_figures_are_the_plain_paths(fault, monkeypatch, fallbacks):
     name, put_in, said = FAULTS[fault]
-    if fault in ("folded", "columns") and not onednn.is_available():
+    if fault in ("folded", "epilogue", "columns") and not onednn.is_available():
         pytest.skip("needs oneDNN")
     command = f"train -solver {write_solver(SETTINGS, NETS[name])}"
     plain_log, plain = run(f"{command} --plain"), stored("run_iter_3")

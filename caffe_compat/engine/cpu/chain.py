@@ -113,7 +113,7 @@ class _CpuChain(torch.autograd.Function):
             dz = activation.gradient(dz, z, *activation.constants) if activation else dz
         dz = dz.to(x.dtype).contiguous()
         through_statistics = needs_x and ctx.chain.batch_statistics
-        dx = dgamma = dbeta = dresidual = None
+        dx = dgamma = dbeta = None
         if through_statistics and x.dtype != gain.dtype:  # this kernel rounds to 16 bits only once
             dx, dgamma, dbeta = _norm_backward(dz, x, gain / inverse, mean, inverse, True)
         elif through_statistics or needs_gamma or needs_beta:
@@ -126,11 +126,10 @@ class _CpuChain(torch.autograd.Function):
             dx = torch.addcmul(offset, dz, gain, out=spent).addcmul_(x, slope)
         elif needs_x and dx is None:
             dx = _affine(dz, gain, torch.zeros_like(gain))
-        if needs_residual:
-            dresidual = dz
-        wanted = dgamma if needs_gamma else None, dbeta if needs_beta else None, dresidual
+        dresidual = dz if needs_residual else None
+        wanted = [dgamma if needs_gamma else None, dbeta if needs_beta else None, dresidual]
         if ctx.boost != 1:
-            wanted = tuple(each if each is None else each * ctx.boost for each in wanted)
+            wanted = [each if each is None else each * ctx.boost for each in wanted]
         return dx, *wanted, None, None
 
 

@@ -12,7 +12,11 @@ from ..activations import Activation, clip, leaky, relu
 
 _NO_ACTIVATION: tuple[str, list[float], str] = "none", [], ""
 # oneDNN's name for each, and how many of its constants that takes.
-_EPILOGUES = {relu: ("relu", 0), leaky: ("leaky_relu", 1), clip: ("hardtanh", 2)}
+_EPILOGUES: dict[object, tuple[str, int]] = {
+    relu: ("relu", 0),
+    leaky: ("leaky_relu", 1),
+    clip: ("hardtanh", 2),
+}
 _SAFE = 1e37  # a thirtieth of the largest float, which leaves room for rounding
 _LEAST_PRODUCT = 1 << 20  # multiply-adds
 

@@ -19,7 +19,8 @@ def suits_taps(layer: Layer) -> bool:
 
 
 def tap_pool(layers: Sequence[Layer], *_: object) -> Operation:
-    return partial(_pool, *layers)
+    assert isinstance(layers[0], Pooling)
+    return partial(_pool, layers[0])
 
 
 def _pool(layer: Pooling, x: Tensor) -> Tensor:
