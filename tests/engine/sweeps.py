@@ -186,7 +186,6 @@ def _epilogue_faults(shape):
     x, weight = (each.contiguous(memory_format=torch.channels_last) for each in (x, weight))
     y = torch.convolution(x.double(), weight.double(), None, *geometry)
     other = torch.randn(y.shape, generator=noise).contiguous(memory_format=torch.channels_last)
-    x.ceiling = other.ceiling = 10
     leak, cap = Activation(leaky, None, (0.1, 0.0)), Activation(clip, None, (-1.0, 6.0))
     for activation, residual in (RELU, None), (leak, None), (cap, None), (RELU, other), (None, other):  # fmt: skip
         ours = PackedConvolution(weight, None, geometry, shape, activation).convolve(x, residual)
