@@ -22,6 +22,7 @@ from tests.convert.onnx_nodes import cases, forms, verdict
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--target", default="caffe")
     parser.add_argument("--verbose", action="store_true", help="show the refusals too")
     args = parser.parse_args()
     log.setLevel(logging.ERROR)
@@ -30,7 +31,7 @@ def main():
         for fed in forms(case) if any(part in case.name for part in args.names) else ():
             with tempfile.TemporaryDirectory() as folder:
                 try:
-                    outcome, text = verdict(case, fed, folder)
+                    outcome, text = verdict(case, fed, folder, runtime=args.target)
                 except Exception as error:
                     outcome, text = "crashed", repr(error)
             counts[outcome] += 1

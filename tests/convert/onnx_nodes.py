@@ -43,7 +43,7 @@ def as_array(value):
 
 
 def verdict(case, fed, folder, **options):
-    """ "passed", or "refused" by an operator's name, or else what went wrong; and any message."""
+    """Whether it passed, was refused by an operator's name, or what else; and any message."""
     model, (inputs, expected) = copy.deepcopy(case.model), case.data_sets[0]
     graph, given = model.graph, {}
     for i, (info, value) in enumerate(zip(graph.input, map(as_array, inputs), strict=True)):
@@ -54,13 +54,13 @@ def verdict(case, fed, folder, **options):
     source, net = Path(folder, "node.onnx"), Path(folder, "node.prototxt")
     onnx.save(model, source)
     try:
-        convert(source, net, **options)
+        _, *weights = convert(source, net, **options).files
     except CaffeError as error:
         text = str(error).replace(str(folder), "")
         return "refused" if any(
             x.op_type in text for x in within(graph, onnx.NodeProto)
         ) else "unnamed", text
-    loaded = load_net(net, list(Path(folder).glob("node.caffemodel")), TEST)
+    loaded = load_net(net, weights, TEST)
     results = blobs_of(
         loaded, {name: np.float32(given[name]).reshape(given[name].shape) for name in loaded.inputs}
     )

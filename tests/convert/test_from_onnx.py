@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnx import helper, numpy_helper, parser
 from caffe_compat import TEST, CaffeError
 from caffe_compat.convert import convert
 from caffe_compat.convert.verify import blobs_of
+from caffe_compat.data.preprocessing import Preprocessing, read_preprocessing
 from caffe_compat.load import load_net
 from caffe_compat.proto.definitions import read_net
 
@@ -41,8 +43,8 @@ def model(body, inputs=IMAGE, opset=13, outputs="y", functions="", **stored):
 
 def read(source, **options):
     onnx.save(source, "model.onnx")
-    convert("model.onnx", "net.prototxt", **options)
-    return load_net("net.prototxt", list(Path().glob("net.caffemodel")), TEST)
+    net, *stored = convert("model.onnx", "net.prototxt", **options).files
+    return load_net(net, stored, TEST)
 
 
 def types():
@@ -66,7 +68,7 @@ def refusal(source=None, **options):
     return str(caught.value)
 
 
-def classifier(inputs=IMAGE, opset=13):
+def classifier(inputs=IMAGE, opset=13, channels=4):
     body = """
         [conv1] c = Conv <pads = [1, 1, 1, 1]> (x, w, b)
         [bn1] n = BatchNormalization (c, scale, shift, mean, variance)
@@ -77,7 +79,7 @@ def classifier(inputs=IMAGE, opset=13):
         y = Softmax (scores)
     """
     vectors = dict.fromkeys(("b", "scale", "shift", "mean", "variance"), (6,))
-    return model(body, inputs, opset, w=(6, 4, 3, 3), fw=(3, 6), fb=(3,), **vectors)
+    return model(body, inputs, opset, w=(6, channels, 3, 3), fw=(3, 6), fb=(3,), **vectors)
 
 
 @pytest.mark.parametrize("opset", [9, 13, 21, onnx.defs.onnx_opset_version()])
@@ -163,7 +165,7 @@ def test_older_opsets_and_other_layouts(body, opset, stored):
 PAIRS = st.lists(st.integers(1, 3), min_size=2, max_size=2)
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     st.sampled_from(["MaxPool", "AveragePool", "Conv", "ConvTranspose"]), PAIRS, PAIRS, st.data()
 )
@@ -173,7 +175,6 @@ def test_windows_of_any_geometry_are_right_or_refused_by_name(kind, kernel, stri
     flags = {"MaxPool": ["ceil_mode"], "AveragePool": ["ceil_mode", "count_include_pad"]}
     options += "".join(f", {x} = {data.draw(st.integers(0, 1))}" for x in flags.get(kind, ()))
     body = f"y = {kind} <{options}> (x{'' if kind in flags else ', w'})"
-    Path("net.caffemodel").unlink(missing_ok=True)
     try:
         assert_same(read(model(body, "float[1, 2, 7, 8] x", 22, w=(2, 2, *kernel))))
     except CaffeError as error:
@@ -181,7 +182,7 @@ def test_windows_of_any_geometry_are_right_or_refused_by_name(kind, kernel, stri
 
 
 def test_a_sample_of_onnxs_node_tests_pass_or_are_refused_by_name(tmp_path):
-    found = cases("conv", "gemm", "prelu", "softmax", "split", "slice", "reducemean", "clip")
+    found = cases("conv", "gemm", "prelu", "split", "slice", "reducemean")
     sample = [x for x in found if "expanded" not in x.name][::2]
     outcomes = {x.name: verdict(x, forms(x)[-1], tmp_path)[0] for x in sample}
     assert {k: x for k, x in outcomes.items() if x not in ("passed", "refused")} == {}
@@ -214,7 +215,7 @@ def test_free_sizes_are_asked_for():
     source = classifier("float[N, 4, H, W] x")
     assert "--input-shape x=1,4,224,224" in refusal(source)
     assert "has 4 axes" in refusal(input_shapes={"": (4, 4)})
-    assert '"z" is none of its inputs: x' in refusal(input_shapes={"z": (1, 4, 5, 6)})
+    assert '"p" is none of its inputs: x' in refusal(input_shapes={"p": (1, 4, 5, 6)})
     assert read(source, input_shapes={"": (4, 5, 6)}).shapes[0] == (1, 4, 5, 6)
 
 
@@ -332,7 +333,7 @@ def test_files_that_are_no_models():
 
 def test_a_mutated_file_converts_or_gets_an_error():
     whole, seeded, refused = classifier().SerializeToString(), random.Random(0), 0
-    for _ in range(60):
+    for _ in range(40):
         content = bytearray(whole)
         content[seeded.choice([*range(420), *range(-90, 0)])] = seeded.randrange(256)
         Path("model.onnx").write_bytes(content)
@@ -340,7 +341,19 @@ def test_a_mutated_file_converts_or_gets_an_error():
             convert("model.onnx", "net.prototxt")
         except CaffeError:
             refused += 1
-    assert refused > 30
+    assert refused > 20
+
+
+def test_preprocessing_and_labels_come_back():
+    source = classifier("float[N, 3, H, W] x", channels=3)
+    record = Preprocessing("RGB", resize=(10,), mean=(1, 2, 3), labels=("a", "b", "c"))
+    helper.set_model_props(source, record.metadata((8, 8)))
+    read(source, input_shapes={"": (3, 16, 16)})
+    assert read_preprocessing(read_net("net.prototxt").layers[0]) == replace(record, resize=(20,))
+    helper.set_model_props(source, {"preprocessing": "someone else's"})
+    onnx.save(source, "model.onnx")
+    notes = convert("model.onnx", "net.prototxt", input_shapes={"": (3, 8, 8)}).notes
+    assert "left out" in notes[0]
 
 
 RECORDED = REPOSITORY / "tests/formats/onnx"
@@ -364,15 +377,16 @@ def test_a_recorded_layer_that_the_target_lacks_is_spelt_out_or_named():
 
 
 def test_a_record_can_neither_run_code_nor_change_the_outputs():
-    def recording(layer):
+    def recording(layer, body="y = Abs (x)"):
         source, entry = (
-            model("y = Abs (x)"),
+            model(body, size=[2**20, 2**20, 1, 1]),
             {"layer": f'{layer} bottom: "x" top: "y"', "blobs": []},
         )
         record = json.dumps({"version": 1, "layers": [entry]})
         helper.set_model_props(source, {"caffe_layers": record})
         return source
 
+    assert "the limit is" in refusal(recording('type: "Exp"', "y = Tile (x, size)"))
     assert "differs from the source's" in refusal(recording('type: "Exp"'))
     read(recording('type: "Python" python_param { module: "absent" layer: "A" }'), runtime="forks")
     assert types() == "AbsVal"

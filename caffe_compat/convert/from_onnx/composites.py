@@ -23,14 +23,15 @@ from ..target import Target
 from ..tracing.builder import Blob, Builder, operation
 from .ends import reads
 from .operators import OPERATORS
-from .values import Budget
+from .values import Budget, has_graphs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Restored:
     layer: LayerParameter
     blobs: Sequence[np.ndarray]  # in any shape of the right size
     source: str
+    net: Net | None = None  # it alone, set up for its first bottoms
 
     @property
     def node(self) -> NodeProto:
@@ -38,8 +39,7 @@ class Restored:
         layer = self.layer
         return helper.make_node(layer.type, layer.bottom, layer.top, layer.name, domain=KEY)
 
-    def net(self, shapes: Sequence[Sequence[int]]) -> Net:
-        """It alone, with its blobs, for bottoms of these shapes."""
+    def set_up(self, shapes: Sequence[Sequence[int]]) -> Net:
         param, names = NetParameter(), [f"bottom {i}" for i in range(len(shapes))]
         options = {"shape": [{"dim": shape} for shape in shapes]}
         param.layer.add(name="bottoms", type="Input", top=names, input_param=options)
@@ -56,7 +56,7 @@ class Restored:
 
 @wrap_torch_function(lambda restored, *bottoms: bottoms)
 def recorded_layer(restored: Restored, *bottoms: Tensor) -> list[Tensor]:
-    net = restored.net([x.shape for x in bottoms])
+    net = restored.net = restored.net or restored.set_up([x.shape for x in bottoms])
     values = net.evaluate(dict(zip(net.inputs.values(), map(torch.clone, bottoms), strict=True)))
     return [values[top] for top in net.nodes[-1].tops]
 
@@ -66,7 +66,7 @@ def _recorded_layer(net: Builder, restored: Restored, *bottoms: Blob) -> list[Bl
     layer, shapes = restored.layer, [tuple(x.shape) for x in net.result]
     options = {x.name: value for x, value in layer.ListFields() if x.name.endswith("_param")}
     first = net.add(layer.type, *bottoms, shape=shapes[0], **options)
-    net.hold(*restored.net([x.shape for x in bottoms]).sequence[-1].blobs)
+    net.hold(*(restored.net.sequence[-1].blobs if restored.net else ()))
     others = [Blob(net.new_name(f"{first.name}.{i}"), x) for i, x in enumerate(shapes[1:], 1)]
     net.layers[-1].top.extend(top.name for top in others)
     return [first, *others]
@@ -76,6 +76,8 @@ def recorded(
     model: ModelProto, constants: Mapping[str, np.ndarray], source: str
 ) -> Iterator[Restored]:
     """The layers in the model's record whose blobs it still holds."""
+    if any(map(has_graphs, model.graph.node)):  # no export has loops, whose cost nothing bounds
+        return
     for entry in (json.loads(x.value) for x in model.metadata_props if x.key == KEY):
         # A later release's record is passed over, since the operators say the same.
         for each in entry["layers"] if entry["version"] == VERSION else ():

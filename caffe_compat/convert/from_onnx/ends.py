@@ -39,7 +39,7 @@ def cut(model: ModelProto, job: Job) -> dict[str, Input]:
     stored = {tensor.name for tensor in graph.initializer}
     fed = [x for x in graph.input if x.name not in stored]  # old files list their weights too
     known = {*(x.name for x in fed), *(name for node in graph.node for name in node.output)} - {""}
-    for name in *job.inputs, *job.outputs:
+    for name in *job.inputs, *job.outputs, *filter(None, job.input_shapes):
         if name not in known:
             cause = f'it has no tensor "{printable(name)}"{suggestion(name, known)}'
             raise CaffeError(f"{job.source}: {cause}")

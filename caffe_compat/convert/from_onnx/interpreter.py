@@ -47,7 +47,8 @@ class Step(nn.Module):
 class Interpreter(nn.Module):
     """It goes on past a node that it cannot put as torch's calls, so that all such are listed."""
 
-    def __init__(self, model: ModelProto, source: str, target: Target) -> None:
+    def __init__(self, model: ModelProto, source: str, target: Target | None) -> None:
+        """With a `target`, layers that the model records take the place of their operators."""
         super().__init__()
         self._source, self._opset, self._graph = source, opset_of(model), model.graph
         self._constants: dict[str, Any] = _stored(model.graph)
@@ -55,8 +56,8 @@ class Interpreter(nn.Module):
         self._folding = Budget.for_constants(sum(x.nbytes for x in self._constants.values()))
         self._running = Budget.for_tensors()
         _name(list(within(model.graph, NodeProto)))
-        found = list(recorded(model, self._constants, source))
-        nodes, self._restored = with_restored(model, found, target)
+        found = list(recorded(model, self._constants, source)) if target else []
+        nodes, self.restored = with_restored(model, found, target or Target())
         self._read = {x.name for x in model.graph.output}.union(*map(reads, nodes))
         for node in _name([inner for outer in nodes for inner in within(outer, NodeProto)]):
             self._modules[node.name] = Step(node.op_type)  # add_module takes no dots
@@ -125,7 +126,7 @@ class Interpreter(nn.Module):
 
     def _is_known(self, node: NodeProto) -> bool:
         is_standard = node.domain in STANDARD and node.op_type in (*OPERATORS, "Shape", "Size")
-        return is_standard or (node.domain == KEY and node.output[0] in self._restored)
+        return is_standard or (node.domain == KEY and node.output[0] in self.restored)
 
     def _branch(self, node: NodeProto, which: str, values: Values) -> Values:
         graph = next((x.g for x in node.attribute if x.name == f"{which}_branch"), GraphProto())
@@ -137,7 +138,7 @@ class Interpreter(nn.Module):
     def _apply(self, node: NodeProto, inputs: Values, types: Types | None) -> Sequence[Tensor]:
         operands = [self._operand(inputs[name]) if name else None for name in node.input]
         if node.domain == KEY:
-            return recorded_layer(self._restored[node.output[0]], *operands)
+            return recorded_layer(self.restored[node.output[0]], *operands)
         if types is None:
             raise Unsupported("with sizes that depend on the input's values")
         first = types[node.output[0]]

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -35,20 +36,28 @@ from .values import Budget, Invalid
 @torch.no_grad()
 def read_onnx(job: Job) -> tuple[Model, float]:
     """The model, cut and sized as the job says, and its difference from ONNX Runtime's outputs."""
-    if job.weights:
-        raise job.refuse("an ONNX model holds its weights, so it takes no -weights")
+    if job.weights or job.level or job.stages:
+        raise job.refuse("an ONNX model takes no -weights, -stage or -level")
     path = Path(job.source)
     original = load(path, job.output)
     try:
         inputs = cut(original, job)
         Budget.for_tensors().spend(FLOAT_BYTES * sum(prod(x.shape) for x in inputs.values()))
         module = Interpreter(original, job.source, job.aimed_at)
+        if module.restored:  # ONNX Runtime will run their operators, so these must fit too
+            with suppress(Unsupported):
+                _trace(Interpreter(original, job.source, None), inputs, job)
+        trace = _trace(module, inputs, job)
+    except Unsupported as causes:
+        hint = "--inputs and --outputs can cut the model short of these nodes"
+        raise CaffeError(*(f"{path}: {cause}" for cause in causes.args), hint) from None
     except Invalid as cause:
         raise CaffeError(f"{path}: {cause}") from None
     except DAMAGE as error:
         raise damaged(path, error) from None
-    trace, outputs = _trace(module, inputs, job), [x.name for x in original.graph.output]
-    net = trace.param
+    if free := [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]:
+        trace = fitted(trace, free)
+    net, outputs = trace.param, [x.name for x in original.graph.output]
     net.name = original.graph.name
     name_blobs(net, trace.labels, dict(zip(trace.outputs, outputs, strict=True)))
     _join_inputs(net, len(inputs))
@@ -63,13 +72,8 @@ def read_onnx(job: Job) -> tuple[Model, float]:
 
 def _trace(module: Interpreter, inputs: Mapping[str, Input], job: Job) -> Trace:
     examples = {name: torch.zeros(x.shape) for name, x in inputs.items()}
-    free = [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]
-    try:
-        trace = Trace(module, examples, follows=bool(free), aim=Aim(job.aimed_at, computes=False))
-        return fitted(trace, free) if free else trace
-    except Unsupported as causes:
-        hint = "--inputs and --outputs can cut the model short of these nodes"
-        raise CaffeError(*(f"{job.source}: {cause}" for cause in causes.args), hint) from None
+    follows = any(x.free for x in inputs.values())
+    return Trace(module, examples, follows, aim=Aim(job.aimed_at, computes=False))
 
 
 def _join_inputs(net: NetParameter, count: int) -> None:

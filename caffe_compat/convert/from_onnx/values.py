@@ -41,13 +41,13 @@ class Budget:
     @classmethod
     def for_constants(cls, stored_bytes: int) -> "Budget":
         """A file of a few bytes can ask for any amount. Quantized weights grow a few times."""
-        limit = min(_CONSTANTS_BYTES + 16 * stored_bytes, machine_memory() // 8)
+        limit = min(_CONSTANTS_BYTES + 16 * stored_bytes, machine_memory() // 3)
         return cls("the constants that the model computes", limit)
 
     @classmethod
     def for_tensors(cls) -> "Budget":
         """A conversion holds a few passes at once."""
-        return cls("the model's tensors", machine_memory() // 8)
+        return cls("the model's tensors", machine_memory() // 3)
 
     def spend(self, size: int) -> None:
         self.spent += size
