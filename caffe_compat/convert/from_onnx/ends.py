@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from ...errors import CaffeError, printable
+from ...errors import CaffeError, excerpt, printable
 from ...proto.binary import Shape, describe
 from ...proto.origin import suggestion
 from ..job import Job
@@ -49,9 +49,10 @@ def cut(model: ModelProto, job: Job) -> dict[str, Input]:
     needed = _keep_needed(graph, outputs, set(job.inputs))
     if unused := [name for name in job.inputs if name not in needed]:
         raise CaffeError(f'{job.source}: no output depends on "{printable(unused[0])}"')
-    is_whole = not job.cuts and all(x.type.tensor_type.elem_type in FLOATS for x in fed)
-    if not (fed := [x for x in fed if is_whole or x.name in needed]):
-        raise CaffeError(f"{job.source}: no output depends on an input")
+    # In our own export, a recorded layer may read an input that no operator does.
+    if not (fed := [x for x in fed if x.name in needed or (_declared(x) and not job.cuts)]):
+        kinds = ", ".join(sorted({node.op_type for node in graph.node}))
+        raise CaffeError(f"{job.source}: it reads no input; {excerpt(kinds)} give only constants")
     given = _given(fed, job)
     inputs = {x.name: _input(x, given.get(x.name), graph, job) for x in fed}
     for field in "input", "output", "value_info":

@@ -24,6 +24,8 @@ def _batch_norm(
     eps: float = 1e-5,
 ) -> Blob:
     require(not training, "without running statistics")
+    is_stored = isinstance(running_mean, Tensor) and isinstance(running_var, Tensor)
+    require(is_stored, "with statistics that depend on the input")
     fraction = 1 - (momentum or 0.001)
     top = net.add(
         "BatchNorm", x, batch_norm_param={"moving_average_fraction": fraction, "eps": eps}
