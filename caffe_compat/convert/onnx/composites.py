@@ -51,6 +51,8 @@ def record(graph: Any, steps: Sequence[Node], tensors: Mapping[int, Any]) -> dic
             constants.update(tops)
         layer = bare(step.layer.param)
         layer.bottom[:], layer.top[:] = bottoms, tops
+        if layer.type == "Crop" and not layer.crop_param.offset:
+            layer.crop_param.offset.append(0)  # without it, some forks would centre the crop
         blobs = [_initializer(graph, blob.detach().numpy()) for blob in step.layer.blobs]
         if all(blobs):
             text = text_format.MessageToString(layer, as_one_line=True)
