@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx
@@ -28,8 +28,6 @@ DAMAGE = LookupError, RuntimeError, TypeError, ValueError, ValidationError, Infe
 _OLDEST_OPSET = 9
 _MOST_NODES = 100_000
 _HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
-
-_Message = TypeVar("_Message")
 
 
 def load(path: Path, output: Output) -> ModelProto:
@@ -62,9 +60,9 @@ def opset_of(model: ModelProto) -> int:
     return next(each.version for each in model.opset_import if each.domain in STANDARD)
 
 
-def within(message: Any, kind: type[_Message] | None = None) -> Iterator[_Message]:
-    """The messages of this kind, or else all, at any depth."""
-    if kind is None or isinstance(message, kind):
+def within(message: Any, kind: type = object) -> Iterator[Any]:
+    """The messages of this kind, at any depth."""
+    if isinstance(message, kind):
         yield message
     if not isinstance(message, TensorProto):  # listing its fields would copy its values
         for field, value in message.ListFields():
@@ -119,8 +117,10 @@ def _check_node_count(model: ModelProto, path: Path) -> None:
     bodies = {(x.domain, x.name, x.overload): x for x in model.functions}
 
     def cost(part: Any) -> np.ndarray:
+        """In nodes and in bytes, once inlined."""
         calls = ((x.domain, x.op_type, x.overload) for x in within(part, NodeProto))
-        return sum((cost_of_call(x) if x in bodies else (1, 0) for x in calls), np.zeros(2))
+        plain = np.array([1, 0])
+        return sum((cost_of_call(x) if x in bodies else plain for x in calls), np.zeros(2))
 
     @cache
     def cost_of_call(key: tuple[str, str, str]) -> np.ndarray:

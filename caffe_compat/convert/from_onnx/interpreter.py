@@ -117,7 +117,7 @@ class Interpreter(nn.Module):
             self._running.spend_on(types)
             require(self._is_known(node), _advice(node))
             if not is_sequel:
-                results = self._apply(node, inputs, types)
+                results = self._called(node, inputs, types)
                 return {name: label(x, name) for name, x in zip(node.output, results, strict=False)}
             cause = ""
         except Unsupported as refusal:
@@ -135,7 +135,7 @@ class Interpreter(nn.Module):
             self._run(each, inner)
         return {name: inner[x.name] for name, x in zip(node.output, graph.output, strict=True)}
 
-    def _apply(self, node: NodeProto, inputs: Values, types: Types | None) -> Sequence[Tensor]:
+    def _called(self, node: NodeProto, inputs: Values, types: Types | None) -> Sequence[Tensor]:
         operands = [self._operand(inputs[name]) if name else None for name in node.input]
         if node.domain == KEY:
             return recorded_layer(self.restored[node.output[0]], *operands)
@@ -193,7 +193,7 @@ def _advice(node: NodeProto) -> str:
     return "" if node.domain in STANDARD else f"of {node.domain}"
 
 
-def _stored(graph: GraphProto) -> Values:
+def _stored(graph: GraphProto) -> dict[str, Any]:
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
 
 

@@ -40,7 +40,7 @@ class Composite:
 
 def record(graph: Any, steps: Sequence[Node], tensors: Mapping[int, Any]) -> dict[str, str]:
     """The metadata of a finished graph of onnxscript's, given the tensor of each value."""
-    found, constants = [], set()
+    found, constants = [], set[str]()
     for step in steps:
         bottoms, tops = ([tensors[v].name for v in part] for part in (step.bottoms, step.tops))
         gathers = step.type in _JOINING and constants.issuperset(bottoms)

@@ -98,7 +98,7 @@ def _average_pool(
     windows = _windows(x, kernel_size, stride, padding)
     if x.padded and not (x.padded.value or any(windows[2])) and x.padded.starts == x.padded.ends:
         image, pad = x.padded.image, tuple(x.padded.starts)
-        placed = place_windows(image.shape[2:], *windows[:2], pad, ceil_mode)
+        placed = place_windows(image.shape[2:], windows[0], windows[1], pad, ceil_mode)
         if all(map(lt, pad, windows[0])) and net.result.shape[2:] == tuple(
             a.number for a in placed
         ):

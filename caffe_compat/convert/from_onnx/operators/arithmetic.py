@@ -76,24 +76,24 @@ def _gemm(
     return F.linear(a, weight) + c
 
 
-def _over_axes(function: Callable[[Tensor, Sequence[int], bool], Tensor]) -> Callable[..., Tensor]:
+def _over_axes(function: Callable[[Tensor, list[int], bool], Tensor]) -> Callable[..., Tensor]:
     def reduction(
         x: Tensor, axes: Sequence[int] = (), keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
         if not axes and (noop_with_empty_axes or not x.ndim):
             return function(x[..., None], [-1], False)
-        return function(x, axes or list(range(x.ndim)), bool(keepdims))
+        return function(x, list(axes or range(x.ndim)), bool(keepdims))
 
     return reduction
 
 
-def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
+def _log_sum_exp(x: Tensor, axes: list[int], keep: bool) -> Tensor:
     largest = x.amax(axes, True)
     result = (x - largest).exp().sum(axes, True).log() + largest
     return result if keep else result.squeeze(tuple(axes))
 
 
-_REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int], bool], Tensor]] = {
+_REDUCTIONS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {
     "ReduceMean": lambda x, axes, keep: x.mean(axes, keep),
     "ReduceSum": lambda x, axes, keep: x.sum(axes, keep),
     "ReduceMax": lambda x, axes, keep: x.amax(axes, keep),
@@ -104,8 +104,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Sequence[int], bool], Tensor]] = {
     "ReduceLogSum": lambda x, axes, keep: x.sum(axes, keep).log(),
     "ReduceLogSumExp": _log_sum_exp,
 }
-OPERATORS |= {name: _over_axes(function) for name, function in _REDUCTIONS.items()}
-OPERATORS |= {
+_PLAIN: dict[str, Callable[..., Tensor]] = {
     "Add": lambda a, b: a + b,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
@@ -134,3 +133,4 @@ OPERATORS |= {
     "Mish": lambda x: F.mish(x),
     "Gelu": lambda x, approximate="none": F.gelu(x, approximate=approximate),
 }
+OPERATORS |= _PLAIN | {name: _over_axes(function) for name, function in _REDUCTIONS.items()}

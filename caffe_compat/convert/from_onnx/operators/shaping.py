@@ -54,7 +54,7 @@ def _unsqueeze(x: Tensor, axes: Any) -> Tensor:
 
 @operator("Transpose")
 def _transpose(x: Tensor, perm: Sequence[int] = ()) -> Tensor:
-    return x.permute(perm or list(range(x.ndim))[::-1]).contiguous()
+    return x.permute(list(perm or reversed(range(x.ndim)))).contiguous()
 
 
 @operator("Concat")

@@ -59,7 +59,7 @@ def _with_pads(axes: Sequence[_Axis], pads: Ints, auto_pad: str) -> list[_Axis]:
 
 def _part(y: Tensor, starts: Ints, counts: Ints) -> Tensor:
     spans = (slice(start, start + count) for start, count in zip(starts, counts, strict=True))
-    return y[(..., *spans)]
+    return y[(slice(None), slice(None), *spans)]
 
 
 @operator("Conv")
