@@ -138,8 +138,8 @@ def _read(path: Path, above: Iterable[str]) -> _Folder:
 
 
 def _is_project(folder: Path) -> bool:
-    """What `new` wrote may lie among the classes."""
-    return os.access(folder / "solver.prototxt", os.F_OK)
+    """What `new` or `evaluate` wrote may lie among the classes."""
+    return any(os.access(folder / name, os.F_OK) for name in ("solver.prototxt", "confusion.csv"))
 
 
 def _split(root: _Folder) -> dict[Part, Classes]:

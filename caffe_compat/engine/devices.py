@@ -13,6 +13,10 @@ from .ranks.place import Place, given_place
 CPU = torch.device("cpu")
 
 
+def has_gpu() -> bool:
+    return torch.cuda.device_count() > 0
+
+
 def requested_gpus(flag: str) -> list[torch.device]:
     """The devices that `-gpu 0,1` or `-gpu all` names. Each must exist."""
     count = torch.cuda.device_count()

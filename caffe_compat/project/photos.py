@@ -20,6 +20,7 @@ from ..data.folders import ClassFolders, Part
 from ..data.records import Record
 from ..errors import CaffeError, printable
 from ..files import read_bytes
+from ..glog import log
 
 Decoder = Callable[[bytes], np.ndarray]  # raises ValueError
 
@@ -27,6 +28,7 @@ _HELD_OUT = 0.2
 _FEW = 5  # training images, below which a class is worth a warning
 _SAMPLE = 15
 _AT_ONCE = 256
+_REPORTED = 8 * _AT_ONCE
 _MOST_NAMED = 5
 _LONGEST_KEY = 511  # LMDB's limit
 
@@ -85,7 +87,7 @@ def read_photos(
 ) -> dict[Part, list[Photo]]:
     """Those that can be read. `decode` gives them the spool's shape."""
     parts: dict[Part, list[Photo]] = defaultdict(list)
-    entries, blank = _listed(folders), []
+    entries, blank, done = _listed(folders), [], 0
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         while batch := list(islice(entries, _AT_ONCE)):
             images = pool.map(lambda entry: _decoded(entry[2], decode), batch)
@@ -96,6 +98,8 @@ def read_photos(
                 parts[part].append(spool.add(path.relative_to(root).as_posix(), label, image))
                 if (image == image[:, :1, :1]).all():
                     blank.append(parts[part][-1].name)
+            if (done := done + len(batch)) % _REPORTED == 0:
+                log.info(f"Processed {done:,} files.")
     strays = [path.relative_to(root).as_posix() for path in folders.strays]
     _note(notes, "Passed over {} file(s) that are not images in a class's folder", strays)
     _note(notes, "{} image(s) are of one colour, once any transparency is ignored", blank)
@@ -113,7 +117,11 @@ def _decoded(path: Path, decode: Decoder) -> np.ndarray | str:
     if path.suffix.lower() in (".heic", ".heif"):
         return f"{path}: OpenCV cannot read HEIC; export it as JPEG"
     try:
-        return decode(read_bytes(path))
+        encoded = read_bytes(path)
+        # The decoder would fill the rest with grey. A thumbnail has an end marker of its own.
+        if encoded.startswith(b"\xff\xd8") and b"\xff\xd9" not in encoded[len(encoded) // 8 :]:
+            return f"{path}: the JPEG is cut short"
+        return decode(encoded)
     except CaffeError as error:
         return str(error)
     except ValueError as cause:

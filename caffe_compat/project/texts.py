@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.preprocessing import Preprocessing
+from ..engine.devices import has_gpu
 from ..errors import printable
 from ..proto.binary import describe
 from ..proto.definitions import WEIGHTS_STAGE
@@ -104,6 +105,8 @@ def _solver(plan: Plan, photos: Division, fine_tunes: bool) -> Iterator[str]:
         yield f"# The weights to start from. Caffe itself needs -weights {WEIGHTS} instead."
         yield f'train_state {{ stage: "{WEIGHTS_STAGE}{WEIGHTS}" }}'
     epochs = plan.iterations * plan.batch / len(photos.train)
+    # A Caffe that was built without CUDA aborts on GPU.
+    mode = "GPU" if has_gpu() else "CPU  # this machine has no GPU; on one that has, write GPU"
     display = max(plan.iterations // 20, 1)
     yield f"""
 # {epochs:.0f} passes over the images. If the accuracy is still rising at the end, raise it.
@@ -123,7 +126,7 @@ test_initialization: false
 display: {display}
 average_loss: {display}
 random_seed: 1
-solver_mode: GPU  # if there is one"""
+solver_mode: {mode}"""
 
 
 def _layer(name: str, kind: str, bottoms: Sequence[str], **options: object) -> LayerParameter:

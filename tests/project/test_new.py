@@ -42,6 +42,11 @@ IMAGE = inputs(data=(1, 3, 8, 8))
 AVERAGE = "pool: AVE kernel_size: 4"
 
 
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    monkeypatch.setattr("caffe_compat.project.texts.has_gpu", lambda: False)
+
+
 def save(path, image):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_bytes(cv2.imencode(Path(path).suffix.lower(), image)[1])
@@ -107,9 +112,7 @@ def test_caffe_trains_it_alike(monkeypatch):
     new("--from base.prototxt -weights base.caffemodel --mean 90 --scale .01,.02,.03 --rgb")
     monkeypatch.chdir("out")
     solver = Path("solver.prototxt")
-    solver.write_text(
-        solver.read_text().replace("max_iter: 60", "max_iter: 3").replace("GPU", "CPU")
-    )
+    solver.write_text(solver.read_text().replace("max_iter: 60", "max_iter: 3"))
     reads = ["solver.prototxt", "train_val.prototxt"]
     writes = ["_iter_3.caffemodel", "_iter_3.solverstate"]
     judge.tool("caffe train -solver solver.prototxt -weights base.caffemodel", reads, writes)
@@ -241,10 +244,12 @@ def test_images_as_people_keep_them():
     Path("photos/a b/turned.JPG").write_bytes(jpeg[:2] + b"\xff\xe1\0\x22" + exif + jpeg[2:])
     for name in "broken.jpg", "phone.HEIC", "notes.txt", ".DS_Store":
         Path("photos/a b", name).write_text("<html>")
+    Path("photos/a b/half.jpg").write_bytes(jpeg[:-20])
     Path("photos/empty").mkdir()
     notes = new("--from base.prototxt")
     for said in "broken.jpg: its", "cannot read HEIC", ": a b/notes.txt", ": empty", ": a b/clear":
         assert said in notes
+    assert "half.jpg: the JPEG is cut short" in notes
     assert Path("out/labels.txt").read_text("utf-8") == "a b\ncrème\n"
     assert record().labels == ("a b", "crème")
     found = records("train") | records("val")
