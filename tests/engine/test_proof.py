@@ -89,7 +89,7 @@ FAULTS = {
     "library": ("grouped, strided, dilated", channels_last_only, '"convolution_b" gives wrong values'),
     "folded": ("small", lambda m: spoil(m, folded, "_linear", lambda f: lambda x: f(x).flip(1)), '"innerproduct_score" gives wrong values'),
     "epilogue": ("frozen convolution", wrong_epilogue, '"relu_a" gives wrong values'),
-    "pooling": ("small", lambda m: spoil(m, pooling, "_along", lambda y: y.flip(1)), '"pooling_b" gives wrong values'),
+    "pooling": ("small", lambda m: spoil(m, pooling, "_along", lambda y: y * 1.1), '"pooling_b" gives wrong values'),
     "build": ("lrn", lambda m: spoil(m, lrn, "_window_sums", no_compiler), '"lrn_c" cannot run (RuntimeError: Python.h: No such file or directory)'),
     "columns": ("lrn", lambda m: spoil(m, columns.Columns, "backward", lambda d: (d[0], -d[1], *d[2:])), '"convolution_b" gives wrong gradients'),
     "loss": ("small", lambda m: spoil(m, loss._RowLoss, "forward", lambda y: y * 1.02), '"softmaxwithloss_loss" gives wrong values'),
