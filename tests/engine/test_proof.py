@@ -189,7 +189,7 @@ def test_a_subclass_is_not_taken_for_its_base(monkeypatch):
     monkeypatch.setitem(LAYER_TYPES, "Capped", Capped)
     net = SMALL_NET.replace('type: "ReLU"', 'type: "Capped"')
     solver = Solver(read_solver(write_solver("", net)), Engine(CPU))
-    assert fused(solver.train_step.runner) == "CNS D I >"
+    assert fused(solver.train_step.runner) == "CNS D P I >"
     command = "train -solver solver.prototxt"
     assert_same_log(run(command), run(f"{command} --plain"))
 
