@@ -46,7 +46,7 @@ _PAST_THE_END = np.array([2**30 + 2], np.uint32)  # a word on which any draw soo
 
 def _signed_widths() -> np.ndarray:
     """By a word's low byte, which is a sign and a strip: what its other 24 bits are scaled by."""
-    return np.outer(_NORMAL.x[:-1], f32([-_STEP, _STEP])).ravel()
+    return np.outer(_NORMAL.x[:-1], np.array([-_STEP, _STEP], f32)).ravel()
 
 
 def _cores() -> np.ndarray:

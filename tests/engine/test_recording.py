@@ -146,6 +146,7 @@ def counts(x, state):
         (rebinds, False),
         (counts, False),
         (lambda x, state: x * (x.sum().item() > 20), False),
+        (lambda x, state: x * (x.tolist()[0][0] > 4), False),
         (lambda x, state: x[x > 4].sum(), False),
         (lambda x, state: x + torch.tensor(state["random"].rand()), False),
     ],

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ def suits_row_loss(layer: Layer) -> bool:
 
 
 def row_loss(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
-    return partial(_loss, layers[0])
+    return partial(_loss, cast(SoftmaxWithLoss, layers[0]))
 
 
 def _loss(layer: SoftmaxWithLoss, x: Tensor, labels: Tensor) -> Any:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, UntypedStorage
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import (
     TorchDispatchMode,
     _get_current_dispatch_mode,
@@ -74,7 +75,7 @@ class Recorded(Generic[_T]):
 
     def _record(self) -> _T:
         self._notes.clear()
-        with _Recorder() as recorder:
+        with _Recorder() as recorder, _HostReads(recorder):
             result = self._function()
         first, calls, kept = self._first, recorder.calls, recorder.survivors()
         copied = sum(tensor.nbytes for tensor in kept.values())
@@ -164,6 +165,22 @@ class _Recorder(_Mode):
             storage = x.untyped_storage()
             return Operand(self._made.get(storage, storage), Layout.of(x))
         return list(map(self._operand, x)) if type(x) in (list, tuple) else x
+
+
+class _HostReads(TorchFunctionMode):
+    """Tells a recorder of the ways to read a tensor that make no call which it could see."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        reads = function in (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+        if reads and _get_current_dispatch_mode() is self._recorder:  # so not within `on_host`
+            self._recorder.is_whole = False
+        return function(*args, **kwargs or {})
 
 
 def _tensors(items: Sequence[Any]) -> Iterator[Tensor]:
