@@ -5,6 +5,7 @@ import sys
 import time
 
 LAPS, LAP_SECONDS = 3, 0.25
+WARM_UP_STEPS = 20  # past any recording, for steps that are short enough to reach one
 
 
 def report(started, step, wait=lambda: None):
@@ -20,8 +21,8 @@ def report(started, step, wait=lambda: None):
     lap(1)
     print("first step:", time.perf_counter() - started)
     estimate = lap(1)
-    if estimate < LAP_SECONDS:  # past any recording of a graph
-        estimate = min(lap(1) for _ in range(4))
+    if estimate < LAP_SECONDS:
+        estimate = min(lap(1) for _ in range(WARM_UP_STEPS if estimate < LAP_SECONDS / 2 else 4))
     steps = max(1, int(LAP_SECONDS / estimate))
     print("step:", 1e3 * statistics.median(lap(steps) for _ in range(LAPS)))
     report_gpu_memory()
