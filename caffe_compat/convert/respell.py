@@ -6,33 +6,64 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import CaffeError
-from ..proto.definitions import without
+from ..graph.graph import Graph, Node
+from ..graph.passes import without_splits
+from ..layers.pooling import Pooling
+from ..ops.pooling import place_windows
+from ..proto.definitions import LayerDefinition, without
 from ..proto.schema import LayerParameter, enum_name
-from .model import Model
+from .model import Model, is_data_layer
 from .target import ROUNDING_DOWN, Target
-
-_THROUGH_ONNX = "Or convert it to ONNX and back, which builds most layers from the target's own"
 
 
 def respell(model: Model, target: Target, notes: list[str]) -> Model:
     """The weights still fit."""
-    definition, found, count = copy.copy(model.definition), [], 0
-    definition.param = copy.deepcopy(definition.param)
-    pairs = zip(definition.layers, definition.param.layer, strict=True)
-    definition.layers = [replace(layer, param=param) for layer, param in pairs]
-    for layer in definition.layers:
-        if not (obstacles := target.obstacles(layer.param)):
-            continue
-        if other := next((x for x in _synonyms(layer.param) if not target.obstacles(x)), None):
-            layer.param.CopyFrom(other)
-            count += 1
-        else:
-            found += [(str(layer.describe("").place), each) for each in obstacles]
+    layers = [replace(x, param=copy.deepcopy(x.param)) for x in model.definition.layers]
+    if not target.has("DummyData") and any(x.param.type == "DummyData" for x in layers):
+        layers = _without_cropped_pooling(layers, model)
+    found = []
+    for layer in layers:
+        if obstacles := target.obstacles(layer.param):
+            if other := next((x for x in _synonyms(layer.param) if not target.obstacles(x)), None):
+                layer.param.CopyFrom(other)
+            else:
+                found += [(str(layer.describe("").place), each) for each in obstacles]
     if found:
-        raise CaffeError(*target.report(found), _THROUGH_ONNX)
-    if count:
-        notes.append(f"Rewrote {count} layer(s) as {target.title} spells them")
+        way = "convert it to ONNX and back, which builds most layers from the target's own"
+        reads_data = any(is_data_layer(x.param) for x in layers) and not target.has("Data")
+        raise CaffeError(*target.report(found), f"Or {'give --deploy' if reads_data else way}")
+    definition = copy.copy(model.definition)
+    definition.param = without(definition.param, "layer")
+    definition.param.layer.extend(x.param for x in layers)
+    pairs = zip(layers, definition.param.layer, strict=True)
+    definition.layers = [replace(layer, param=param) for layer, param in pairs]
+    if definition.param != model.definition.param:
+        notes.append(f"Some layers were rewritten, as {target.title} spells them")
     return replace(model, definition=definition)
+
+
+def _without_cropped_pooling(layers: list[LayerDefinition], model: Model) -> list[LayerDefinition]:
+    """Caffe 1.0's way to round down is a Crop to the size of a DummyData."""
+    net, gone = without_splits(next(model.outlines())), set[str]()
+    named = {layer.param.name: layer.param for layer in layers}
+    for crop in (node for node in net.nodes if node.type == "Crop" and _rounds_down(net, node)):
+        pooling, size = (named[net.producers[value].layer.name] for value in crop.bottoms)
+        pooling.top[:] = crop.definition.param.top
+        pooling.pooling_param.ceil_mode = False
+        gone |= {size.name, crop.layer.name}
+    return [layer for layer in layers if layer.param.name not in gone]
+
+
+def _rounds_down(net: Graph, crop: Node) -> bool:
+    pooling, size = (net.producers[value] for value in crop.bottoms)
+    layer, is_alone = pooling.layer, all(net.readers[value] == [crop] for value in crop.bottoms)
+    if not (isinstance(layer, Pooling) and layer.kernel and size.type == "DummyData" and is_alone):
+        return False
+    bottom = net.shapes[pooling.bottoms[0]]
+    windows = place_windows(bottom[2:], layer.kernel, layer.stride, layer.pad, False)
+    is_floor = net.shapes[crop.tops[0]] == (*bottom[:2], *(axis.number for axis in windows))
+    is_plain = len(pooling.tops) == len(size.tops) == 1
+    return is_floor and is_plain and not any(crop.definition.param.crop_param.offset)
 
 
 def _synonyms(layer: LayerParameter) -> Iterator[LayerParameter]:

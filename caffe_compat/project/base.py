@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..convert.deploy import deploy
-from ..convert.formats import CLASSIFIERS, Kind, source_kind
+from ..convert.formats import CLASSIFIERS, TORCHVISION, Kind, source_kind
 from ..convert.model import Model, is_data_layer
 from ..convert.recover import as_written, drop_unknown_fields, stored_model
+from ..convert.target import Target
 from ..data.layer_images import layer_preprocessing
 from ..data.preprocessing import Preprocessing, read_preprocessing
 from ..errors import CaffeError, printable
@@ -73,8 +74,12 @@ def read_base(source: str | None, weights: str | None, side: int | None, notes: 
 
 def _from_pytorch(source: str, weights: str | None, side: int | None, notes: list[str]) -> Base:
     from ..convert.torch_models import converted_classifier  # slow to import
+    from ..convert.tracing.trace import Aim
 
-    converted = converted_classifier(source, weights, notes, (3, side, side) if side else None)
+    # Without that layer, a shuffle is a Convolution whose weights no filler makes.
+    is_blank = source.startswith(TORCHVISION) and not weights
+    aim = Aim(Target.of("caffe", ["ShuffleChannel"] * is_blank))
+    converted = converted_classifier(source, weights, notes, (3, side, side) if side else None, aim)
     model = (
         converted.model if converted.original.is_trained else replace(converted.model, weights=None)
     )

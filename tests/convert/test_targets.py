@@ -14,6 +14,7 @@ from caffe_compat.convert.target import Target
 from caffe_compat.convert.tracing.trace import Aim, Trace
 from caffe_compat.convert.tracing.tracer import tensors_in
 from caffe_compat.proto.definitions import read_net
+from caffe_compat.shipped_files import ROOT
 
 from .. import judge
 from ..nets import assert_close, inputs, layer, refusal, run
@@ -64,6 +65,7 @@ MORE = {
     "resizing": of(lambda x: [F.interpolate(x, (4, 9), mode=m) for m in ("nearest", "bilinear", "bicubic", "area")] + [F.interpolate(x, None, 1.5)]),
     "pads": of(lambda x: [F.pad(x, (2, 1, 0, 3), m) for m in ("reflect", "replicate", "circular")] + [F.pad(x, (1, 1, 0, 0, 1, 2), value=2)]),
     "pooling of the same size": of(lambda x: F.max_pool2d(F.pad(x, (1, 1, 0, 1), value=-torch.inf), 3, 2)),
+    "pooling after a pad": of(lambda x: F.avg_pool2d(F.pad(x, (1, 1, 2, 2)), 3, 2)),
     "picking": of(lambda x: [x[..., 1::2, ::2], x[:, [2, 1, 0]], x.flip(2, 3), x.narrow(3, -3, 2), *x.unbind(1)]),
     "transposing": of(lambda x: [x.permute(0, 3, 2, 1), x.mT, x.flatten(2).transpose(1, 2).sum(1), x.norm(dim=(1, 3))]),
 }  # fmt: skip
@@ -186,3 +188,12 @@ def test_a_caffe_net_is_spelt_as_the_target_spells_it():
     assert_close(judge.opencv("b.prototxt", {"a": x.numpy()})[0], F.relu6(F.max_pool2d(x, 2)), 0)
     run("convert b.prototxt c.prototxt --allow Clip,round_mode")
     assert read_net("c.prototxt").param == read_net("a.prototxt").param
+
+
+def test_the_shipped_resnet_loses_its_crop_for_opencv():
+    source = f"{ROOT}/prototxt/report/resnet18.prototxt"
+    assert "give --deploy" in refusal(f"convert {source} b.prototxt --target opencv")
+    run(f"convert {source} b.prototxt --target opencv --deploy")
+    layers = read_net("b.prototxt").param.layer
+    assert not any(map(Target("opencv").obstacles, layers))
+    assert "Crop" not in {each.type for each in layers}

@@ -1,6 +1,7 @@
 """Pooling and reductions, and the normalisations that are made of them."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from itertools import count
 from operator import lt
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from ...ops.pooling import place_windows
 from ...proto.binary import Shape
 from ..target import ROUNDING_DOWN
-from .builder import FIXED, OPERATIONS, Blob, Builder, operation, require
+from .builder import FIXED, OPERATIONS, Blob, Builder, Padded, operation, require
 from .elementwise import maximum, minimum, multiply, ones_like, power, subtract
 from .kernels import LARGEST_MATRIX, along, per_axis
 from .permuting import permute
@@ -59,6 +60,19 @@ def _windows(x: Blob, kernel: Any, stride: Any, pad: Any) -> list[Shape]:
     return [per_axis(sizes, len(x.shape) - 2) for sizes in (kernel, stride or kernel, pad)]
 
 
+def _with_own_pad(
+    net: Builder, padded: Padded, method: str, windows: Sequence[Shape], ceil: bool
+) -> Blob | None:
+    """One layer for a padding and a pooling, if that has the same windows."""
+    (kernel, stride, stated), pad, shape = windows, tuple(padded.starts), net.result.shape
+    if any(stated) or not all(map(lt, pad, kernel)):
+        return None
+    placed = place_windows(padded.image.shape[2:], kernel, stride, pad, ceil)
+    if shape[2:] != tuple(axis.number for axis in placed):
+        return None
+    return _pool(net, padded.image, method, shape, kernel, stride, pad, ceil=ceil)
+
+
 @operation("max_pool1d", "max_pool2d")
 def _max_pool(
     net: Builder,
@@ -73,13 +87,11 @@ def _max_pool(
     require(set(per_axis(dilation, 2)) == {1}, "with dilation")
     windows = _windows(x, kernel_size, stride, padding)
     require(not return_indices, "with indices")
-    if x.padded and x.padded.value == -math.inf and not any(windows[2]):
+    if x.padded and x.padded.value == -math.inf:
         # Caffe's pad is at both ends, but rounding may make up for what differs at the far one.
-        image, pad = x.padded.image, tuple(x.padded.starts)
-        for ceil in (False, True) if all(map(lt, pad, windows[0])) else ():
-            placed = place_windows(image.shape[2:], *windows[:2], pad, ceil)
-            if net.result.shape[2:] == tuple(axis.number for axis in placed):
-                return _pool(net, image, "MAX", net.result.shape, *windows[:2], pad, ceil=ceil)
+        for ceil in False, True:
+            if top := _with_own_pad(net, x.padded, "MAX", windows, ceil):
+                return top
     return _pool(net, x, "MAX", net.result.shape, *windows, ceil=ceil_mode)
 
 
@@ -96,13 +108,9 @@ def _average_pool(
 ) -> Blob:
     require(not divisor_override, "with divisor_override")
     windows = _windows(x, kernel_size, stride, padding)
-    if x.padded and not (x.padded.value or any(windows[2])) and x.padded.starts == x.padded.ends:
-        image, pad = x.padded.image, tuple(x.padded.starts)
-        placed = place_windows(image.shape[2:], windows[0], windows[1], pad, ceil_mode)
-        if all(map(lt, pad, windows[0])) and net.result.shape[2:] == tuple(
-            a.number for a in placed
-        ):
-            return _pool(net, image, "AVE", net.result.shape, *windows[:2], pad, ceil=ceil_mode)
+    is_even = x.padded and not x.padded.value and x.padded.starts == x.padded.ends
+    if x.padded and is_even and (top := _with_own_pad(net, x.padded, "AVE", windows, ceil_mode)):
+        return top
     top = _pool(net, x, "AVE", net.result.shape, *windows, ceil=ceil_mode)
     if count_include_pad or not any(windows[2]):
         return top

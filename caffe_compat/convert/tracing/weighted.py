@@ -87,19 +87,12 @@ def _linear(net: Builder, x: Blob, weight: Tensor, bias: Tensor | None = None) -
     require(isinstance(x, Blob) and isinstance(weight, Tensor), _COMPUTED)
     require(weight.ndim == 2, "by a vector")
     if x.permuted and x.permuted[1] == CHANNELS_LAST:
-        image, kernel = x.permuted[0], weight[..., None, None]
-        top = convolution(
-            net, "Convolution", image, resized(image.shape, 1, len(weight)), (kernel, bias)
-        )
+        image, weights = x.permuted[0], (weight[..., None, None], bias)
+        top = convolution(net, "Convolution", image, resized(image.shape, 1, len(weight)), weights)
         return permute(net, top, CHANNELS_LAST)
-    shape = net.result.shape
-    if (
-        len(shape) == 2
-        and x.reshaped
-        and x.reshaped.shape[:1] == shape[:1]
-        and x.reshaped.shape[1:]
-    ):
-        x = x.reshaped  # an InnerProduct flattens each item by itself
+    shape, whole = net.result.shape, x.reshaped or x
+    if len(shape) == 2 and len(whole.shape) > 1 and whole.shape[0] == shape[0]:
+        x = whole  # an InnerProduct flattens each item by itself
     options = {"num_output": shape[-1], "weight_filler": {"type": "xavier"}}
     if len(shape) != 2:
         options["axis"] = len(shape) - 1
