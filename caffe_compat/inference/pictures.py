@@ -72,7 +72,9 @@ def mistakes_picture(result: Evaluation) -> bytes:
                 _fitted("".join("?" if x in lacking else x for x in file), 22): "dimgrey",
             }
             for number, (text, colour) in enumerate(lines.items(), 1):
-                figure.text(left / width, (bottom - 0.16 * number) / height, text, color=colour)
+                place = left / width, (bottom - 0.16 * number) / height
+                # Smaller for the file's name, whose digits would run into the next tile.
+                figure.text(*place, text, color=colour, size=7 if colour == "dimgrey" else None)
         return _png(figure)
 
 
