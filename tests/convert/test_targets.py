@@ -150,6 +150,12 @@ def test_a_vendors_own_list(allow, field):
     assert field in str(model.definition)
 
 
+def test_a_constant_is_a_parameter_where_it_must_be_a_bottom():
+    row = torch.arange(7.0).expand(2, 4, 1, 7)
+    model = from_torch(of(lambda x: torch.cat([x.maximum(row), row], 2)), x := noise())
+    assert_close(caffes_outputs(model, data=x)[0], torch.cat([x.maximum(row), row], 2), 0)
+
+
 def test_what_lies_beyond_the_outputs_need_not_convert():
     body = nn.Sequential(conv(), nn.BatchNorm2d(4), nn.ReLU(True))
     module = filled(Custom(lambda m, x: (m.body(x) + x).sin().tolist(), body=body))

@@ -86,8 +86,8 @@ def read_archive(path: str) -> Graph:
             ):
                 raise _Refused(f"it unpacks to more than {_MOST_GROWTH} times its size")
             return _graph(archive, Path(path).name)
-    except _Refused as cause:
-        raise CaffeError(f"{path}: {cause}") from None
+    except _Refused as refusal:
+        raise CaffeError(f"{path}: {refusal}") from None
     except (BadZipFile, OSError, zlib.error, *_DAMAGE) as error:
         cause = f"it is damaged, or is not from torch.export.save ({summary(error)})"
         raise CaffeError(f"{path}: {cause}") from None

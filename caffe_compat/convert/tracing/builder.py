@@ -132,9 +132,9 @@ class Builder:
         """A tensor that does not depend on the input, for a layer that takes it as a bottom."""
         if isinstance(values, Blob):
             return values
-        fields = {"parameter_param": {"shape": {"dim": values.shape}}}
+        options = {"shape": {"dim": values.shape}}
         param = [] if values.requires_grad else [FIXED]
-        top = self.add("Parameter", shape=values.shape, param=param, **fields)
+        top = self.add("Parameter", shape=values.shape, param=param, parameter_param=options)
         self.hold(values.float(), owner=values)
         return top
 

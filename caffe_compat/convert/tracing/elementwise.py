@@ -157,7 +157,7 @@ def _with_bias_term(net: Builder, x: Blob, axis: int, bias: Tensor) -> Blob | No
     if len(weights) != 1 or weights[0].requires_grad != bias.requires_grad:
         return None
     if layer.type == "Scale":
-        field, fits = "scale_param", (layer.scale_param.axis, weights[0].shape)
+        field, fits = "scale_param", (layer.scale_param.axis, tuple(weights[0].shape))
     elif layer.type == "InnerProduct":
         field, fits = "inner_product_param", (len(x.shape) - 1, x.shape[-1:])
     elif layer.type == "Convolution":
