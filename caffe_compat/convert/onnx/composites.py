@@ -19,7 +19,7 @@ KEY, VERSION = "caffe_layers", 1
 
 _SPELT_OUT = {
     *("ArgMax", "BNLL", "BatchReindex", "Crop", "Embed", "Exp", "Filter", "Im2col", "LRN", "LSTM"),
-    *("Log", "MVN", "RNN", "Reduction", "SPP", "Swish", "Threshold"),
+    *("Log", "MVN", "RNN", "Reduction", "SPP", "Slice", "Swish", "Threshold"),
     *("AutoCrop", "Axpy", "Correlation", "DetectionOutput", "Downsample", "Interp", "Lstm", "Mish"),
     *("Normalize", "PSROIPooling", "PriorBox", "Proposal", "ROIAlign", "ROIPooling", "Reorg"),
     *("Resample", "Reverse", "ShuffleChannel", "Upsample"),

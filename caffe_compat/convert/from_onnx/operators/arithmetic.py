@@ -104,7 +104,7 @@ _REDUCTIONS: dict[str, Callable[[Tensor, list[int], bool], Tensor]] = {
     "ReduceLogSum": lambda x, axes, keep: x.sum(axes, keep).log(),
     "ReduceLogSumExp": _log_sum_exp,
 }
-_PLAIN: dict[str, Callable[..., Tensor]] = {
+_PLAIN: dict[str, Any] = {
     "Add": lambda a, b: a + b,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
