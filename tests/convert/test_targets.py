@@ -156,6 +156,13 @@ def test_a_constant_is_a_parameter_where_it_must_be_a_bottom():
     assert_close(caffes_outputs(model, data=x)[0], torch.cat([x.maximum(row), row], 2), 0)
 
 
+def test_a_crop_beside_a_deconvolution_is_not_taken_for_a_forks():
+    module = Custom(lambda m, x: F.max_pool2d(m.up(x), 3, 2), up=nn.ConvTranspose2d(3, 2, 4, 2))
+    from_torch(module, torch.zeros(1, 3, 5, 5)).save("net.prototxt", "net.caffemodel")
+    assert "Crop" in Path("net.prototxt").read_text()
+    run("convert net.prototxt net.py -weights net.caffemodel")
+
+
 def test_what_lies_beyond_the_outputs_need_not_convert():
     body = nn.Sequential(conv(), nn.BatchNorm2d(4), nn.ReLU(True))
     module = filled(Custom(lambda m, x: (m.body(x) + x).sin().tolist(), body=body))

@@ -228,6 +228,10 @@ class Builder:
         """Complete the layers, and return what these outputs are called in them: any `names`."""
         wanted = [x.name for x in outputs]
         self._prune(wanted)
+        if any(x.type == "Deconvolution" for x in self.layers):
+            # There a Crop with no options might be HED's, which centres.
+            for crop in (x for x in self.layers if x.type == "Crop" and not x.crop_param.offset):
+                crop.crop_param.offset.append(0)
         readers = Counter([*wanted, *(bottom for x in self.layers for bottom in x.bottom)])
         for i, output in enumerate(outputs):
             if readers[output.name] > 1:  # only a blob that nothing reads is an output
