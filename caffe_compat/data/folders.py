@@ -68,7 +68,7 @@ class _Folder:
         return filled[0].unwrapped() if len(filled) == 1 and not filled[0].images else self
 
     def classes(self) -> Classes:
-        classes = defaultdict(list)
+        classes: Classes = defaultdict(list)
         for folder in self.unwrapped().folders:
             classes[folder.name] += folder.all_images()
         return dict(classes)

@@ -198,9 +198,9 @@ def test_triton_that_cannot_build_is_done_without(monkeypatch, fallbacks):
     from caffe_compat.engine.kernels import update
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
-    assert engines._triton_works(CPU) or torch.cuda.is_available()
+    assert engines._triton_works(CPU, torch.float32) or torch.cuda.is_available()
     spoil(monkeypatch, update, "add_gradient", no_compiler)
-    assert not engines._triton_works(CPU)
+    assert not engines._triton_works(CPU, torch.float32)
     assert "Python's headers" in fallbacks.pop()
 
 
