@@ -86,6 +86,7 @@ PORTS = {
     "LeNet": Port(lenet, (1, 28, 28), (1, 64), (4, 64)),
     "OurNet": Port(ournet, (3, 32, 32), (4, 100), (4, 100)),
     "AlexNet": _imagenet(alexnet, 227),
+    "SqueezeNet": _imagenet(models.squeezenet1_1),
     "GoogLeNet": _imagenet(partial(models.googlenet, aux_logits=False, init_weights=False)),
     "ResNet-18": _imagenet(models.resnet18),
     "ResNet-50": _imagenet(models.resnet50),
