@@ -57,6 +57,7 @@ class Runner:
         self._lead = Lead() if engine.on_gpu else None
         self._sources = [layer for layer in net.sequence if not layer.param.bottom]
         self._score = self.replayed(self._forward_only)
+        self._blobs = [each.blob for each in net.learnables]
         self._planned = Planned(self._forward_only, net, engine)
         for layer in net.data_layers:
             if isinstance(layer, ImageSource) and engine.tuned:
@@ -101,7 +102,7 @@ class Runner:
             self.prepare()
             if self.engine.graphs or not self.steady_shapes:
                 return self._score(self.steady_shapes)
-            return self._planned(count_edits(each.blob for each in self.net.learnables))
+            return self._planned(count_edits(self._blobs))
 
     @torch.no_grad()
     def _forward_only(self) -> Pass:
