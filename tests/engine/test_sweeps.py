@@ -41,6 +41,10 @@ def test_random_nets(seed):
     assert not net_faults(seed, judge.ask)
 
 
+def test_batch_norm_of_a_nearly_constant_channel_magnifies_no_rounding():
+    assert not net_faults(305)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs glibc's checking allocator")
 def test_the_heap_stays_whole():
     command = [sys.executable, REPOSITORY / "tools/sweep.py", "geometries", "60", "--first", "120"]

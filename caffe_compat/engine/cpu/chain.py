@@ -76,7 +76,8 @@ class _CpuChain(torch.autograd.Function):
                 mean, variance = chain.norm.stored_statistics()
             inverse = (variance + chain.norm.eps).rsqrt()
             if len(x) < _FEW_ROWS:  # their variance may be near 0, which would magnify rounding
-                x, mean = x - mean, torch.zeros_like(mean)
+                x = x - mean
+                mean = x.mean(0) if chain.batch_statistics else torch.zeros_like(mean)
         activation, scale = chain.activation, chain.dropout.scale if chain.dropout else 1
         # Dropout's scale goes into the gain and shift, if it can pass through the activation.
         boost = scale if not activation or activation.scales else 1
