@@ -57,5 +57,16 @@ class Chain:
         if self.sum and x.shape != residual.shape:
             self.sum(x, residual)  # which raises its error
 
+    def finish(self, y: Tensor, residual: Tensor | None, is_new: bool = True) -> Tensor:
+        """The sum and the activation as torch operations, in place if `y` is new."""
+        if residual is not None:
+            self.check_residual(y, residual)
+            y, is_new = y.add_(residual) if is_new else y + residual, True
+        if not (self.activation and self.activation_layer):
+            return y
+        if self.activation.in_place and is_new:
+            return self.activation.in_place(y)
+        return self.activation_layer(y)
+
     def __bool__(self) -> bool:
         return any(part is not None for part in vars(self).values())

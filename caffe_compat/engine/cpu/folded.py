@@ -23,15 +23,10 @@ WithResidual = Callable[[Tensor, Tensor | None], Tensor]
 
 
 class Folded:
-    """It folds again whenever its blobs may have changed, or its bottom has another shape.
+    """It folds again whenever its blobs may have changed, or its bottom has another shape."""
 
-    `finish` adds the residual to a new top, and applies the activation.
-    """
-
-    def __init__(
-        self, layer: Convolution | InnerProduct | None, chain: Chain, finish: WithResidual
-    ) -> None:
-        self._layer, self._chain, self._finish = layer, chain, finish
+    def __init__(self, layer: Convolution | InnerProduct | None, chain: Chain) -> None:
+        self._layer, self._chain = layer, chain
         parts = layer, chain.norm, chain.scale
         self._blobs = [blob for part in parts if part for blob in part.storage]
         self._stamp: object = None
@@ -70,7 +65,7 @@ class Folded:
         return convolve if whole else self._finished(lambda x: convolve(x, None).detach())
 
     def _finished(self, step: Step) -> WithResidual:
-        finish = self._finish
+        finish = self._chain.finish
         return lambda x, residual: finish(step(x), residual)
 
 

@@ -48,7 +48,7 @@ class CpuRun:
         fixed = not (chain.batch_statistics or chain.dropout)
         transposed = isinstance(layer, Convolution) and layer.transposed
         folds = onednn and fixed and not transposed and (product or self._needs_chain)
-        self._folded = Folded(layer, chain, partial(_finish, chain)) if folds else None
+        self._folded = Folded(layer, chain) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
         if self._folded and not torch.is_grad_enabled():
@@ -56,7 +56,7 @@ class CpuRun:
         y = self._multiply(bottom)
         if self._needs_chain:
             return run_chain(self._chain, y, residual)
-        return _finish(self._chain, y, residual, is_new=y is not bottom)
+        return self._chain.finish(y, residual, is_new=y is not bottom)
 
     def _multiply(self, x: Tensor) -> Tensor:
         if self._product:
@@ -65,15 +65,3 @@ class CpuRun:
         if self._columns and isinstance(self._layer, Convolution):
             return convolve_columns(self._layer, x)
         return as_tuple(self._layer(x))[0] if self._layer else x
-
-
-def _finish(chain: Chain, y: Tensor, residual: Tensor | None, is_new: bool = True) -> Tensor:
-    """The sum and the activation, in place if `y` is new."""
-    if residual is not None:
-        chain.check_residual(y, residual)
-        y, is_new = y.add_(residual) if is_new else y + residual, True
-    if not (chain.activation and chain.activation_layer):
-        return y
-    if chain.activation.in_place and is_new:
-        return chain.activation.in_place(y)
-    return chain.activation_layer(y)
