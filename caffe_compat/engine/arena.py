@@ -53,11 +53,16 @@ class Arena:
         return slice(first, first + math.ceil(blob.numel() / BLOCK))
 
     def view(self, flat: Tensor, blob: Tensor) -> Tensor:
-        """The part of a buffer laid out like `weights` that belongs to a blob."""
+        """The part of a buffer laid out like `weights` that belongs to a blob.
+
+        It reads only the blob's shape, since the thread that writes snapshots calls it. Two threads
+        that apply operators to one parameter can deadlock, on autograd's lock and the GIL.
+        """
         start = self._starts[id(blob)]
         values = flat.view(-1)[start : start + blob.numel()]
         if blob.ndim == 4 and self._channels_last:
-            return values.view(blob.movedim(1, -1).shape).movedim(-1, 1)
+            count, channels, height, width = blob.shape
+            return values.view(count, height, width, channels).movedim(-1, 1)
         return values.view(blob.shape)
 
     def shadow_of(self, blob: Tensor) -> Tensor | None:

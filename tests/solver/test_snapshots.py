@@ -3,9 +3,11 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from caffe_compat.engine.runner import Runner
 from caffe_compat.proto.schema import NetParameter, SolverState
@@ -55,6 +57,31 @@ def test_caffe_resumes_our_snapshot(kind):
     Path(MIDWAY[1]).write_bytes(state.SerializeToString())
     assert_same_log(run(f"{TRAIN} {RESUME}"), their_log)
     assert_close(stored("run_iter_10"), theirs, 1e-4)
+
+
+@pytest.mark.parametrize("settings", ["", "snapshot_format: HDF5 snapshot_diff: true"])
+def test_the_thread_that_writes_a_snapshot_applies_no_operator_to_a_learned_blob(
+    settings, monkeypatch
+):
+    """Autograd's lock on the blob and the GIL would deadlock with a training pass."""
+    learned = []
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, _, args=(), options=None):
+            learned.extend(x.requires_grad for x in args if hasattr(x, "requires_grad"))
+            return operator(*args, **options or {})
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, write):
+            def watched():
+                with Noting():
+                    write()
+
+            return super().submit(watched)
+
+    monkeypatch.setattr("caffe_compat.solver.snapshot.ThreadPoolExecutor", Watched)
+    run(f"train -solver {write_solver(f'max_iter: 1 {settings}')}")
+    assert set(learned) == {False}
 
 
 def test_a_caffemodel_is_caffes_byte_for_byte_once_parsed():
