@@ -13,6 +13,8 @@ log = logging.getLogger("caffe_compat")
 routine_log = log.getChild("routine")
 # The solver and its nets in full, which are for a file and would flood a screen.
 experiment_log = log.getChild("experiment")
+# What runs plain on this device. Every rank logs it, since one slow rank holds up the others.
+fallback_log = log.getChild("fallback")
 
 
 class GlogFormatter(logging.Formatter):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from caffe_compat.glog import log
+from caffe_compat.glog import fallback_log, log
 
 from . import judge
 
@@ -52,10 +52,9 @@ def fallbacks(monkeypatch):
     said = []
 
     def note(record):
-        if any(sign in record.getMessage() for sign in ("fast form", "Running without")):
-            said.append(record.getMessage())
+        said.append(record.getMessage())
         return True
 
-    monkeypatch.setattr(log, "filters", [note])
+    monkeypatch.setattr(fallback_log, "filters", [note])
     yield said
     assert not said

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..engine.ranks.place import Place, given_place
 from ..errors import CaffeError
-from ..glog import log
+from ..glog import fallback_log, log
 from ..proto.definitions import SolverDefinition, comma_separated
 from ..solver.signals import Requests
 from .flags import (
@@ -56,6 +56,7 @@ def run(args: Namespace) -> None:
     place = given_place()
     if place and place.rank:
         log.setLevel(logging.ERROR)
+        fallback_log.setLevel(logging.WARNING)
     effects = {"SIGINT": args.sigint_effect, "SIGHUP": args.sighup_effect, "SIGTERM": "stop"}
     requests = Requests()
     with ExitStack() as stack:

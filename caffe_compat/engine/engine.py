@@ -8,7 +8,7 @@ import torch
 
 from ..data.feed import Feed
 from ..errors import summary
-from ..glog import log
+from ..glog import fallback_log, log
 from .cpu import onednn
 from .streams import SideStream
 
@@ -117,7 +117,7 @@ class Engine:
 def _triton_works(device: torch.device, dtype: torch.dtype) -> bool:
     """Found out by building a kernel that the checks need anyway, since much can be missing."""
     if torch.cuda.get_device_capability(device) < (8, 0):
-        log.warning("Running without fused kernels, which need compute capability 8.0.")
+        fallback_log.warning("Running without fused kernels, which need compute capability 8.0.")
         return False
     try:
         from .kernels.update import add_gradient
@@ -127,7 +127,7 @@ def _triton_works(device: torch.device, dtype: torch.dtype) -> bool:
         add_gradient(blob, blob.to(dtype))
     except Exception as error:  # compilers raise all kinds
         needs = "the triton package, a C compiler and Python's headers (python3-dev)"
-        log.warning(f"Running without fused kernels, which need {needs}: {summary(error)}")
+        fallback_log.warning(f"Running without fused kernels, which need {needs}: {summary(error)}")
         return False
     return True
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from ..glog import log
+from ..glog import fallback_log
 from ..graph.parameters import Learnable
 from .arena import Arena
 from .cpu.update import CpuUpdate, suits_cpu_update
@@ -43,7 +43,7 @@ def fused_update(
     else:
         return None
     if fault := persisting(partial(_compare, build, update, runner, early)):
-        log.warning(f"The fast form of the update {fault}, so the plain one is used.")
+        fallback_log.warning(f"The fast form of the update {fault}, so the plain one is used.")
         return None
     return build(update, arena, rate, runner.net.learnables)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from ..graph.affine import take_norm_and_scale
 from ..graph.graph import Graph, Node, Operation
@@ -16,6 +17,7 @@ from ..layers.loss import SoftmaxWithLoss
 from ..layers.neuron import Dropout
 from ..layers.normalization import LRN
 from ..layers.pooling import Pooling
+from ..proto.binary import Shape
 from ..proto.schema import enum_name
 from .activations import ACTIVATIONS, activation_of
 from .arena import Arena
@@ -48,8 +50,6 @@ class _Fuser:
     ) -> None:
         self.graph, self.engine, self.arena, self.in_view = graph, engine, arena, in_view
         self.share = 1 / max(sum(map(_depends_on_layout, graph.sequence)), 1)
-        steady = not any(layer.shapes_vary for layer in graph.sequence)
-        self.may_use_columns = engine.onednn and arena is not None and steady
         if engine.kernels:
             from .kernels.ahead import Ahead
 
@@ -93,17 +93,19 @@ class _Fuser:
             return self._proven(run, tap_pool)
         if not run.nodes:
             return self._proven(run, row_loss) if suits_row_loss(first.layer) else self.alone(run)
-        is_small = self.may_use_columns and suits_columns(
-            first.layer, self.graph.shapes[first.tops[0]]
-        )
-        return self._proven(run, small_run if is_small else cpu_run)
+
+        def by_size(bottom: Shape) -> Builder:
+            is_small = self.engine.onednn and suits_columns(first.layer, bottom)
+            return small_run if is_small else cpu_run
+
+        return self._proven(run, cpu_run, by_size=by_size)
 
     def alone(self, run: Run) -> Operation | None:
         if not _depends_on_layout(run.start.layer):
             return None
         return self._proven(run, _itself)
 
-    def _proven(self, run: Run, build: Builder, **options: Callable[[], None]) -> Proven:
+    def _proven(self, run: Run, build: Builder, **options: Any) -> Proven:
         shape = next((self.graph.shapes[value] for value in run.start.bottoms), ())
         return Proven(run.layers, build, self.engine, self.arena, shape, self.share, **options)
 

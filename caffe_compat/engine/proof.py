@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 
 from ..errors import CaffeError, summary
-from ..glog import log
+from ..glog import fallback_log
 from ..graph.graph import Operation
 from ..layers.base import Layer, as_tuple
 from ..ops.tensors import row_major
+from ..proto.binary import Shape
 from .arena import Arena
 from .engine import Engine
 from .stand_ins import Draws, stand_in_bottoms, stand_in_layers
@@ -43,7 +44,8 @@ class Proven:
     """A run of layers, done by the operation that `build` makes of them unless that is wrong.
 
     `share` is the part of the time for a net's comparisons that this one may take. `before_check`
-    is called before each of its comparisons.
+    is called before each of its comparisons. `by_size` picks a builder in place of `build` for each
+    shape of the first bottom. The operation cannot pick, since a comparison may cut shapes down.
     """
 
     def __init__(
@@ -52,13 +54,14 @@ class Proven:
         build: Builder,
         engine: Engine,
         arena: Arena | None,
-        bottom: tuple[int, ...],
+        bottom: Shape,
         share: float,
         before_check: Callable[[], None] = lambda: None,
+        by_size: Callable[[Shape], Builder] | None = None,
     ) -> None:
         self.layers, self._build, self._engine, self._share = layers, build, engine, share
         self.fault: str | None = None
-        self._before_check = before_check
+        self._arena, self._before_check, self._by_size = arena, before_check, by_size
         self.fast, self._plain = build(layers, engine, arena), partial(run_plain, layers)
         self._bottom = bottom  # the shape of the first, as it was set up
         self._tried: set[object] = set()
@@ -76,9 +79,11 @@ class Proven:
         fits = len(shape) == len(self._bottom) and shape[1:2] == self._bottom[1:2] and all(shape)
         if self.fault or not fits:  # the plain layers take any shape, or refuse it clearly
             return self._plain
+        if self._by_size and (build := self._by_size(shape)) is not self._build:
+            self._build, self.fast = build, build(self.layers, self._engine, self._arena)
         # Kernels tend to go wrong at small sizes, so those are compared anew. All sizes from 8 up
         # count as one, so that inputs of varying sizes are not compared again and again.
-        kind = torch.is_grad_enabled(), *(min(size, 8).bit_length() for size in shape)
+        kind = self._build, torch.is_grad_enabled(), *(min(size, 8).bit_length() for size in shape)
         if kind not in self._tried:
             try:
                 self.fault = self._verdict(bottoms)
@@ -88,7 +93,7 @@ class Proven:
         if self.fault:
             names = ", ".join(f'"{layer.name}"' for layer in self.layers)
             cause = f"the fast form of {names} {self.fault}, so the plain one is used"
-            log.warning(self.layers[0].definition.describe(cause))
+            fallback_log.warning(self.layers[0].definition.describe(cause))
             return self._plain
         return self.fast
 

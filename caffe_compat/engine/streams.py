@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 from ..errors import CaffeError, summary
-from ..glog import log
+from ..glog import fallback_log
 
 _T = TypeVar("_T")
 
@@ -117,7 +117,9 @@ class Replayed(Generic[_T]):
             raise
         except Exception as error:  # drivers and libraries raise all kinds
             self._enabled = False
-            log.warning(f"Running without a CUDA graph, which cannot be made: {summary(error)}")
+            fallback_log.warning(
+                f"Running without a CUDA graph, which cannot be made: {summary(error)}"
+            )
 
     def _warm_up(self) -> _T:
         main, stream = torch.cuda.current_stream(), _capture_stream(torch.cuda.current_device())

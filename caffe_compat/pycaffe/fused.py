@@ -28,6 +28,7 @@ class FusedForward:
         self._store, self._engine, self._hidden = store, engine, Hidden(store.net, engine)
         self._last = {blob: value for value, blob in enumerate(store.blobs)}
         self._prepared = [x for x in store.net.sequence if type(x).prepare is not Layer.prepare]
+        self._sources = [layer for layer in store.net.sequence if not layer.param.bottom]
         self._graph: Graph | None = None
         # A Python layer may look at any blob in the middle of a pass.
         self._is_watched = any(isinstance(layer, Python) for layer in store.net.sequence)
@@ -45,7 +46,7 @@ class FusedForward:
             self._plan()
         for layer in self._prepared:
             layer.prepare()
-        values = self._pass(store.edits)
+        values = self._pass((store.edits, [layer.moves for layer in self._sources]))
         for value, tensor in values.items():
             store[value] = tensor
         store.hidden = hidden if self._deferred else None

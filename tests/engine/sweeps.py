@@ -163,7 +163,7 @@ def geometry_faults(kind, options, shape, precision):
         "plain": results(Engine(DEVICE, precision, tuned=False)),
     }
     if (kind, precision) == ("Convolution", "fp32"):
-        with mock.patch.object(columns, "_MOST_MULTIPLY_ADDS", 0):
+        with mock.patch.multiple(columns, _MOST_TRAINED=0, _MOST_INFERRED=0):
             paths["as if large"] = results(Engine(DEVICE, precision), channels_last=True)
     for path, found in paths.items():
         for name, ours in found.items():

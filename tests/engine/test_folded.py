@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import caffe_compat as caffe
 from caffe_compat import CaffeError
-from caffe_compat.engine.cpu import folded
+from caffe_compat.engine.cpu import columns
 
 from ..nets import assert_close, chain, conv, data, inputs, layer, linear, write_solver
 
@@ -136,7 +136,7 @@ ENDINGS = {
 
 
 def two_convolutions(monkeypatch, ending):
-    monkeypatch.setattr(folded, "_LEAST_PACKED", 0)
+    monkeypatch.setattr(columns, "_MOST_INFERRED", 0)
     return deployed(conv("data -> b", 5) + chain("b", "relu") + conv("b -> a", 5) + ENDINGS[ending])
 
 

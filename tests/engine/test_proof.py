@@ -57,7 +57,7 @@ def channels_last_only(monkeypatch):
 
     wrong.__name__ = "convolution"
     monkeypatch.setattr(torch, "convolution", wrong)
-    monkeypatch.setattr(columns, "_MOST_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr(columns, "_MOST_TRAINED", 0)
 
 
 def no_compiler(_):
@@ -65,7 +65,7 @@ def no_compiler(_):
 
 
 def wrong_epilogue(monkeypatch):
-    monkeypatch.setattr(folded, "_LEAST_PACKED", 0)
+    monkeypatch.setattr(columns, "_MOST_INFERRED", 0)
     monkeypatch.setitem(onednn._EPILOGUES, relu, ("sigmoid", 0))
 
 
@@ -137,6 +137,18 @@ def test_a_librarys_fault_is_caught_in_pycaffes_passes_by_layer(monkeypatch, fal
     net.backward(y=np.ones((2, 4, 5, 5)))
     assert net.params["convolution_y"][1].diff.tolist() == [50] * 4
     assert fallbacks.pop()
+
+
+@pytest.mark.skipif(not onednn.is_available(), reason="needs oneDNN")
+def test_the_form_that_a_larger_input_brings_is_checked_too(monkeypatch, fallbacks):
+    Path("net.prototxt").write_text(inputs(x=(1, 3, 9, 9)) + conv("x -> y", 8) + chain("y", "relu"))
+    monkeypatch.setitem(onednn._EPILOGUES, relu, ("sigmoid", 0))
+    net = caffe.Net("net.prototxt", caffe.TEST)
+    small = net.forward()["y"][0, :, 4, 4].copy()
+    assert not fallbacks
+    net.blobs["x"].reshape(1, 3, 64, 64)
+    np.testing.assert_allclose(net.forward()["y"][0, :, 4, 4], small, atol=1e-6)
+    assert '"relu_y" gives wrong values' in fallbacks.pop()
 
 
 def test_the_proof_leaves_no_trace(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import caffe_compat as caffe
-from caffe_compat.engine.cpu import folded, recording
+from caffe_compat.engine.cpu import columns, folded, recording
 
 from ..engine.sweeps import random_net
 from ..nets import assert_close, chain, conv, inputs, layer, linear, pool
@@ -35,6 +35,7 @@ STEADY = NET.replace("phase: TRAIN", "")
 def _at_once(monkeypatch):
     monkeypatch.setattr(recording, "WARM_UP_CALLS", 0)
     monkeypatch.setattr(folded, "_LEAST_PACKED", 0)
+    monkeypatch.setattr(columns, "_MOST_INFERRED", 0)
 
 
 def deployed(text=NET):

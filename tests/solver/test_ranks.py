@@ -161,7 +161,9 @@ def test_ranks_replay_their_passes_beside_one_that_could_not_capture(count, sett
     assert_close(stored("run_iter_10"), theirs, 1e-4)
     assert f"replays, {5 * replayed} events" in first.log  # a bucket for each of five blobs
     assert "Running without" not in first.log
-    assert second.log == "8 replays, 0 events"  # of its update
+    warning, counts = second.log.splitlines()
+    assert "Running without a CUDA graph" in warning
+    assert counts == "8 replays, 0 events"  # of its update
 
 
 def test_buckets_leave_during_the_last_backward_pass():

@@ -14,15 +14,26 @@ from ...layers.convolution import Convolution
 from ...ops.convolution import Geometry, zero_padded
 from ...proto.binary import Shape
 
-_MOST_MULTIPLY_ADDS = 2_500_000
+# Multiply-adds. The bound is lower without gradients, since oneDNN then keeps its weights packed.
+_MOST_TRAINED, _MOST_INFERRED = 2_500_000, 500_000
 
 
-def suits_columns(layer: Layer, top: Shape) -> bool:
-    """For a Convolution with two spatial axes, and a top of this shape."""
+def suits_columns(layer: Layer, bottom: Shape) -> bool:
+    """For a Convolution with two spatial axes, in the pass that is under way."""
     if not isinstance(layer, Convolution) or layer.transposed:
         return False
     is_dense = layer.geometry.group == 1 and max(layer.geometry.dilation) == 1
-    return is_dense and layer.multiply_adds([], [top]) <= _MOST_MULTIPLY_ADDS
+    most = _MOST_TRAINED if torch.is_grad_enabled() else _MOST_INFERRED
+    return is_dense and layer.multiply_adds([], [top_shape(layer, bottom)]) <= most
+
+
+def top_shape(layer: Convolution, bottom: Shape) -> Shape:
+    """As `layer.top_shapes` gives it, but cheap enough for a net whose input size varies."""
+    layer.check_bottom(bottom)
+    stride, pad, dilation, *_ = layer.geometry
+    axes = zip(bottom[2:], layer.kernel, stride, pad, dilation, strict=True)
+    sides = ((n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in axes)
+    return bottom[0], layer.blob_specs[0].shape[0], *sides
 
 
 def convolve_columns(layer: Convolution, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ...layers.inner_product import InnerProduct
 from ...ops.tensors import row_major
 from ..chain import Chain
 from ..edits import count_edits
-from .columns import Columns, suits_columns
+from .columns import Columns, top_shape
 from .onednn import PackedConvolution, PackedLinear
 from .recording import on_host
 
@@ -25,8 +25,10 @@ WithResidual = Callable[[Tensor, Tensor | None], Tensor]
 class Folded:
     """It folds again whenever its blobs may have changed, or its bottom has another shape."""
 
-    def __init__(self, layer: Convolution | InnerProduct | None, chain: Chain) -> None:
-        self._layer, self._chain = layer, chain
+    def __init__(
+        self, layer: Convolution | InnerProduct | None, chain: Chain, columns: bool
+    ) -> None:
+        self._layer, self._chain, self._columns = layer, chain, columns
         parts = layer, chain.norm, chain.scale
         self._blobs = [blob for part in parts if part for blob in part.storage]
         self._stamp: object = None
@@ -50,8 +52,8 @@ class Folded:
         weight = weight if gain is None else weight * _leading(gain, weight.ndim)
         if isinstance(layer, InnerProduct):
             return self._finished(_linear(layer, weight, shift, len(x)))
-        (top,) = layer.top_shapes(x.shape)
-        if suits_columns(layer, top) and layer.multiply_adds([], [top]) < _LEAST_PACKED:
+        top = top_shape(layer, x.shape)
+        if self._columns:
             return self._finished(lambda x: Columns.apply(x, weight, shift, layer.geometry))
         if not layer.is_ordinary(x):
             return self._finished(partial(layer.multiply, weight=row_major(weight), bias=shift))

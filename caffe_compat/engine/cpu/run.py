@@ -28,8 +28,7 @@ def cpu_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Ope
 
 
 def small_run(layers: Sequence[Layer], engine: Engine, arena: Arena | None) -> Operation:
-    """For a run whose convolution `suits_columns`. The choice is made on the real shapes, since a
-    comparison may cut them down."""
+    """For a run whose convolution `suits_columns`."""
     return CpuRun(leading_product(layers, engine, arena), layers, engine.onednn, columns=True)
 
 
@@ -48,7 +47,7 @@ class CpuRun:
         fixed = not (chain.batch_statistics or chain.dropout)
         transposed = isinstance(layer, Convolution) and layer.transposed
         folds = onednn and fixed and not transposed and (product or self._needs_chain)
-        self._folded = Folded(layer, chain) if folds else None
+        self._folded = Folded(layer, chain, columns) if folds else None
 
     def __call__(self, bottom: Tensor, residual: Tensor | None = None) -> Tensor:
         if self._folded and not torch.is_grad_enabled():

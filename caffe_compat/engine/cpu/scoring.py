@@ -15,11 +15,9 @@ class Planned(Generic[_T]):
 
     def __init__(self, whole_pass: Callable[[], _T], net: Net, engine: Engine) -> None:
         self._recorded, self._suits = Recorded(whole_pass, net.seen), suits_recording(net, engine)
-        self._sources = [layer for layer in net.sequence if not layer.param.bottom]
         self._stamp: object = None
 
-    def __call__(self, edits: int) -> _T:
-        """`edits` is a number that changes whenever the net's weights do."""
-        stamp = edits, [layer.moves for layer in self._sources]
+    def __call__(self, stamp: object) -> _T:
+        """`stamp` differs from the last whenever a weight has changed or a buffer has moved."""
         is_same, self._stamp = stamp == self._stamp, stamp
         return self._recorded(self._suits and is_same)
