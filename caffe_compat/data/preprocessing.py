@@ -112,6 +112,8 @@ class Preprocessing:
 
     def misfit(self, shape: Shape) -> str:
         """Why it cannot give channels x height x width, or nothing."""
+        if len(shape) != 3:
+            return f"the net takes {describe(shape)}, which is not an image"
         channels, height, width = shape
         least = (self.resize * 2)[:2] or (height, width)
         if (

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
-import numpy as np
-
+from ..convert.absorb import Part
 from ..convert.deploy import deploy
 from ..convert.formats import CLASSIFIERS, TORCHVISION, Kind, source_kind
 from ..convert.model import Model, is_data_layer
@@ -30,19 +29,10 @@ _TAIL = ("Pooling", "Flatten", "Reshape", "ReLU", "Dropout", "Sigmoid", "Softmax
 
 
 @dataclass
-class Part:
-    """A layer of the new net."""
-
-    param: LayerParameter
-    shape: Shape = ()  # of its first top, for one image
-    blobs: list[np.ndarray] = field(default_factory=list)  # none unless it is trained
-
-
-@dataclass
 class Base:
     image: str  # the blob that its layers start from
     shape: Shape  # channels, height and width
-    parts: list[Part]
+    parts: list[Part]  # only the trained ones have blobs
     features: str  # the blob for a new head to read
     needs_pooling: bool  # whether that head must first average over the image
     preprocessing: Preprocessing | None  # what its weights expect, if its files say
@@ -218,5 +208,5 @@ def _parts(net: Graph, model: Model, notes: list[str]) -> list[Part]:
         layer, param = node.layer, _written(net, node)
         blobs: Sequence = layer.arrays_from(found[layer], net.name) if layer in found else ()
         shape = net.shapes[node.tops[0]][1:] if node.tops else ()
-        parts.append(Part(param, shape, [blob.numpy() for blob in blobs]))
+        parts.append(Part(param, [blob.numpy() for blob in blobs], layer, shape))
     return parts

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from ..convert.absorb import weights_of
 from ..data.database import write_database
 from ..data.folders import class_name, scan_classes
 from ..data.overrides import Overrides
@@ -14,10 +15,8 @@ from ..data.pixels import read_pixels
 from ..data.preprocessing import Preprocessing
 from ..errors import CaffeError, printable
 from ..files import Output, check_writable, make_folder, set_aside
-from ..proto.binary import Shape, StoredBlob
-from ..proto.schema import NetParameter
+from ..proto.binary import Shape
 from ..proto.weights.files import write_weights
-from ..proto.weights.stored import Weights
 from .base import Base, read_base
 from .photos import Division, Spool, divide, read_photos, typical_side
 from .surgery import make_trainable, take_plain_images
@@ -76,7 +75,8 @@ def create_project(root: Path, out: Path, start: Start, notes: list[str]) -> Pro
         for file_name, text in texts.items():
             (stage / file_name).write_bytes(text.encode())
         if base.is_trained:
-            write_weights(stage / WEIGHTS, _weights(base, name))
+            trained = (part for part in base.parts if part.blobs)
+            write_weights(stage / WEIGHTS, weights_of(trained, name, WEIGHTS))
         names = [TRAIN_DATA, VAL_DATA, *texts, *[WEIGHTS] * base.is_trained]
         _make_room(stage, out, names, start, notes)
     snapshot = f"{Path(SOLVER).stem}_iter_{Plan.of(base, photos).iterations}.caffemodel"
@@ -130,11 +130,6 @@ def _lists(photos: Division) -> dict[str, str]:
         name: "".join(f"{printable(photo.name)} {numbers[photo.label]}\n" for photo in chosen)
         for name, chosen in (("train.txt", photos.train), ("val.txt", photos.val))
     }
-
-
-def _weights(base: Base, name: str) -> Weights:
-    trained = ((x.param, list(map(StoredBlob.of, x.blobs))) for x in base.parts if x.blobs)
-    return Weights.of(NetParameter(name=name), trained, WEIGHTS)
 
 
 def _make_room(stage: Path, out: Path, names: list[str], start: Start, notes: list[str]) -> None:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ..convert.absorb import Part, absorb
 from ..data.preprocessing import Preprocessing
 from ..proto.binary import array_to_blob
 from ..proto.schema import LayerParameter
-from .base import Base, Part
+from .base import Base
 
 HEAD_RATE = 10  # how many times as fast a new head learns as trained layers
 
@@ -15,41 +16,17 @@ def take_plain_images(base: Base, wanted: Preprocessing) -> Preprocessing:
 
     The mean stays outside, so zero padding is still zero and the net's results are unchanged.
     """
-    channels = base.shape[0]
-    order = slice(None, None, -1 if wanted.channels == "RGB" else 1)
-    scales = np.broadcast_to(wanted.scale, channels)
-    scale = wanted.scale[0] if len(set(wanted.scale)) == 1 else float(f"{scales.mean():.2g}")
-    mixing = np.diag(scales / scale)[:, order]  # from the Data layer's channels to the net's
-    if not np.array_equal(mixing, np.eye(channels)):
-        _mix_first(base, mixing.astype(np.float32))
-    kind = "BGR" if channels == 3 else "grey"
-    return Preprocessing(kind, mean=wanted.mean[order], scale=(scale,))
-
-
-def _mix_first(base: Base, mixing: np.ndarray) -> None:
-    readers = [part for part in base.parts if base.image in part.param.bottom]
-    if all(map(_is_plain_convolution, readers)):
-        for part in readers:
-            part.blobs[0] = np.einsum("oihw,ij->ojhw", part.blobs[0], mixing)
-        return
-    name, base.image = base.image, base.new_name("image")
-    param = LayerParameter(
-        name=base.new_name("mix_channels"),
-        type="Convolution",
-        bottom=[base.image],
-        top=[name],
-        param=[{"lr_mult": 0, "decay_mult": 0}],
-        convolution_param={"num_output": len(mixing), "kernel_size": [1], "bias_term": False},
-        blobs=[array_to_blob(mixing[:, :, None, None])],
-    )
-    base.parts.insert(0, Part(param, base.shape))
-
-
-def _is_plain_convolution(part: Part) -> bool:
-    param = part.param
-    is_plain = param.type == "Convolution" and param.convolution_param.group == 1
-    is_alone = len(param.bottom) == 1 and not any(spec.name for spec in param.param)
-    return is_plain and is_alone and bool(part.blobs) and not param.blobs
+    scales = np.array(wanted.scale)
+    scale = wanted.scale[0] if len(set(scales)) == 1 else float(f"{scales.mean():.2g}")
+    inner = Preprocessing(wanted.channels, scale=tuple(scales / scale))
+    for part in absorb(base.parts, base.image, base.shape, inner):
+        param, top = part.param, base.image
+        param.name, base.image = base.new_name("mix_channels"), base.new_name("image")
+        param.bottom[:], param.top[:] = [base.image], [top]
+        param.blobs.extend(map(array_to_blob, part.blobs))  # the base may have no weights file
+        base.parts.insert(0, Part(param, shape=base.shape))
+    mean = wanted.mean[:: -1 if wanted.channels == "RGB" else 1]
+    return Preprocessing("BGR" if base.shape[0] == 3 else "grey", mean=mean, scale=(scale,))
 
 
 def make_trainable(base: Base, keeps_statistics: bool) -> None:

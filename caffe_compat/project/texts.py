@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..convert.absorb import Part
 from ..data.preprocessing import Preprocessing
 from ..engine.devices import has_gpu
 from ..errors import printable
@@ -15,7 +16,7 @@ from ..proto.schema import LayerParameter
 from ..proto.text.as_values import to_plain
 from ..proto.text.syntax.prototxt import dump
 from ..proto.text.syntax.strings import quote
-from .base import Base, Part
+from .base import Base
 from .photos import Division
 from .surgery import HEAD_RATE, new_head
 
