@@ -8,6 +8,7 @@ from typing import Literal
 Severity = Literal["error", "warning", "note"]
 
 _QUOTED_WIDTH = 120
+_JOINERS = "\u200c\u200d"  # unseen, but part of the spelling of Persian, Hindi and emoji
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ def line_error(path: object, number: int, line: str, cause: str) -> CaffeError:
 
 def printable(text: str) -> str:
     """Users' text with its control characters spelt out, so that none acts on a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(x if x.isprintable() or x in _JOINERS else ascii(x)[1:-1] for x in text)
 
 
 def excerpt(text: str, width: int = 60) -> str:

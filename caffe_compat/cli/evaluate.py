@@ -18,11 +18,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    from ..data.folders import check_apart
     from ..inference.evaluate import evaluate
     from ..inference.examples import FolderExamples, own_examples
     from ..inference.report import FILES, report, write_report
 
-    if not args.folder and (args.resize or args.channels):
+    if args.folder:
+        check_apart(args.folder, args.out)
+    elif args.resize or args.channels:
         raise CaffeError("--resize, --rgb and --bgr are for a folder; test data is read as it is")
     model = model_from(args)
     examples = FolderExamples(args.folder) if args.folder else own_examples(model)

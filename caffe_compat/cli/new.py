@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import printable
+from ..proto.definitions import comma_separated
 from .flags import add_layers_flag, caffe_flag, positive
 from .preprocessing import add_preprocessing_flags, preprocessing_from
 
@@ -65,14 +66,14 @@ def _print_commands(project: "Project", args: Namespace) -> None:
     print("\nTo train, evaluate and export:")
     # What a solver or net names is first looked for in the working directory.
     out, named = args.out, map(Path, (TRAIN_VAL, TRAIN_DATA, VAL_DATA, WEIGHTS))
-    if out.resolve() != Path.cwd() and any(map(Path.exists, named)):
+    is_hidden = out.resolve() != Path.cwd() and any(map(Path.exists, named))
+    if is_hidden or comma_separated(str(out)) != [str(out)]:  # as -weights would read it
         print(f"  cd {_word(out)}")
         out = Path()
     flags = [f"--fork {shlex.quote(name)}" for name in args.fork or ()]
     for source in args.layers:
-        flags.append(
-            f"--layers {_word(Path(source).resolve() if source.endswith('.py') else Path(source))}"
-        )
+        path = Path(source).resolve() if source.endswith(".py") else Path(source)
+        flags.append(f"--layers {_word(path)}")
     weights = f"-weights {_word(out / project.snapshot)}"
     for command in (
         f"train -solver {_word(out / SOLVER)}",

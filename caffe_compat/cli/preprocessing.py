@@ -11,7 +11,8 @@ def add_preprocessing_flags(parser: ArgumentParser, classifies: bool = True) -> 
     if classifies:
         add("--labels", metavar="FILE", help="the classes' names, one to a line")
         add("--resize", type=positive, metavar="N", help="resize to N x N, then crop the centre")
-    add("--mean", metavar="FILE|B,G,R", help="a .binaryproto or .npy, or values, to subtract")
+    help = "a .binaryproto or .npy, or values in the net's order of channels, to subtract"
+    add("--mean", metavar="FILE|B,G,R", help=help)
     add("--scale", metavar="X|B,G,R", help="to multiply by after that; pixels are 0 to 255")
     for order in "RGB", "BGR":
         help = f"the net and its mean are {order}"

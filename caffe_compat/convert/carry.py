@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from ..data.layer_images import layer_preprocessing
 from ..data.overrides import Overrides
-from ..data.preprocessing import Preprocessing, read_preprocessing
+from ..data.preprocessing import KEY, Preprocessing, read_preprocessing
 from ..errors import CaffeError, printable
 from ..glog import log
 from ..graph.net import Net
@@ -21,6 +23,32 @@ def carriers(layers: Iterable[LayerDefinition]) -> Iterator[tuple[LayerDefinitio
     for layer in layers:
         if layer.param.type == "Input" and (record := read_preprocessing(layer)):
             yield layer, record
+
+
+def trained_record(model: Model, shape: Shape) -> Preprocessing | None:
+    """By the Input or data layer that the model's weights were saved with."""
+    for param, _ in model.weights.parts()[1] if model.weights else ():
+        layer = LayerDefinition(param, model.definition.origin)
+        if record := layer_preprocessing(layer, shape) or read_preprocessing(layer):
+            return record
+    return None
+
+
+def doubt_weights(model: Model) -> None:
+    """Weights may fit a net and yet be for other pixels, as those of a folded net are."""
+    if not model.weights or KEY.encode() not in model.weights.skeleton:
+        return
+    for layer, ours in carriers(model.layers()):
+        shape = next((tuple(each.dim) for each in layer.param.input_param.shape), ())
+        theirs = trained_record(model, shape)
+        if theirs and _arithmetic(theirs) != _arithmetic(ours):
+            cause = f"{model.weights.path} is for other pixels than it records"
+            log.warning(layer.describe(printable(f"{cause}: {_steps(theirs, shape)}")))
+
+
+def _arithmetic(record: Preprocessing) -> object:
+    values = np.array([(each * 3)[:3] for each in (record.mean, record.scale)], np.float32)
+    return record.channels, values.tolist(), bool(record.mean_file) or record.mean_image is not None
 
 
 def place_mean_images(layers: Sequence[LayerDefinition], target: Path, staged: Path) -> None:

@@ -1,10 +1,10 @@
 """`--inputs` and `--outputs`: a model cut at named blobs, and the shapes of its new inputs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..data.preprocessing import read_preprocessing
-from ..errors import CaffeError, Diagnostic, excerpt, printable
+from ..errors import CaffeError, excerpt, printable
 from ..graph.cut import Ends, cut
 from ..graph.graph import Graph, Node
 from ..graph.outline import InputShapes
@@ -130,30 +130,23 @@ def _shape(
     known = {other: value for other, value in inputs.items() if other in given and other != name}
     front = cut(whole, known, {name: inputs[name]})
     try:
-        if obstacle := next(_obstacles(_readable(front)), None):
-            raise CaffeError(obstacle)
-        said: list[str] = []
+        for node in _readable(front).nodes:
+            if node.type == "Python":
+                cause = "it is cut away, so its code is not run to find shapes"
+                raise node.definition.error(cause)
         shapes = {other: shape for other, shape in given.items() if other in front.inputs}
-        net = next(deploy(model, shapes, said, part=front).outlines())
+        net = next(deploy(model, shapes, [], part=front).outlines())
     except CaffeError as error:
         if stated:
             return stated
-        flag = f"--input-shape {printable(name)}=N,C,H,W"
-        raise CaffeError(
-            *error.faults, f"Give the shape of {_listed([name])} with {flag}"
-        ) from None
+        hint = f"Give the shape of {_listed([name])} with --input-shape {printable(name)}=N,C,H,W"
+        raise CaffeError(*error.faults, hint) from None
     shape = net.shapes[net.outputs[name]]
     if stated:
         return (*shape[:1], *stated) if len(shape) == 4 else stated
     sizes = (f"{_listed([other])} of {describe(net.shapes[v])}" for other, v in net.inputs.items())
     notes.append(f"{_listed([name])} is {describe(shape)}, for {' and '.join(sizes)}")
     return shape
-
-
-def _obstacles(graph: Graph) -> Iterator[Diagnostic]:
-    for node in graph.nodes:
-        if node.type == "Python":
-            yield node.definition.describe("it is cut away, so its code is not run to find shapes")
 
 
 def _class_scores(graph: Graph) -> set[str]:

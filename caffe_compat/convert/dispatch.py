@@ -9,10 +9,10 @@ from typing import Any
 
 from ..files import Output, StrPath, make_folder
 from ..proto.comments import write_definition
-from ..proto.definitions import NetDefinition, SolverDefinition, comma_separated, read_definition
+from ..proto.definitions import NetDefinition, SolverDefinition, read_definition
 from ..proto.forks import choosing
 from .formats import Kind, source_kind, target_kind
-from .job import Job
+from .job import Job, blob_names
 from .target import Target
 
 
@@ -50,7 +50,7 @@ def convert(
     shapes = {name: tuple(shape) for name, shape in (input_shapes or {}).items()}
     output = Output(target, *filter(None, (source, weights)))
     job = Job(str(source), output, weights, deploy, fold_batchnorm, shapes, level, stages)
-    job = replace(job, inputs=_names(inputs), outputs=_names(outputs))
+    job = replace(job, inputs=blob_names(inputs), outputs=blob_names(outputs))
     if fold_preprocessing or preprocessing:  # only a deploy net has a record
         job = replace(job, deploy=True, fold_preprocessing=fold_preprocessing)
         job = replace(job, preprocessing=preprocessing or {})
@@ -66,10 +66,6 @@ def convert(
         if path.suffix.lower() == ".py":  # users' layers are inputs too
             output.spare(*_imported_files())
     return Conversion(output.files, difference, job.notes)
-
-
-def _names(blobs: str | Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(comma_separated(blobs) if isinstance(blobs, str) else blobs))
 
 
 def _route(job: Job, source: Kind, target: Kind, path: Path) -> float | None:

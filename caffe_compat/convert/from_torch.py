@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
-from ..proto.definitions import comma_separated
 from ..proto.schema import NetParameter
 from ..proto.text.files import write_text
+from .job import blob_names
 from .target import Target
 from .tracing.builder import Unsupported
 from .tracing.sizes import fitted
@@ -27,7 +27,7 @@ _LARGEST_INLINE = 1024
 
 @dataclass(frozen=True)
 class CaffeModel:
-    param: NetParameter  # a NetParameter whose layers hold their blobs
+    param: NetParameter  # whose layers hold their blobs
     outputs: list[str]  # the blob of each tensor that the module returns, in order
     difference: float  # the largest between these and the module's, as a share of a blob's largest
 
@@ -68,8 +68,7 @@ def from_torch(
     `target` and `allow` say which layers it may have. `outputs` name the submodules or layers at
     which it is to end.
     """
-    ends = list(dict.fromkeys(comma_separated(outputs) if isinstance(outputs, str) else outputs))
-    return lowered(module, example, Aim(Target.of(target, allow), ends))
+    return lowered(module, example, Aim(Target.of(target, allow), blob_names(outputs)))
 
 
 @torch.inference_mode(False)  # whose tensors do not count the writes to them

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import CaffeError
 from ..files import Output, StrPath
+from ..proto.definitions import comma_separated
 from ..proto.schema import NetState
 from .formats import Kind, target_kind
 from .target import Target
@@ -56,3 +57,7 @@ class Job:
 
     def refuse(self, cause: str) -> CaffeError:
         return CaffeError(f"cannot convert {self.source} to {self.output.target}: {cause}")
+
+
+def blob_names(blobs: str | Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(comma_separated(blobs) if isinstance(blobs, str) else blobs))

@@ -19,7 +19,7 @@ from ..proto.comments import write_definition
 from ..proto.definitions import LayerDefinition, NetDefinition, read_net
 from ..proto.schema import TEST, TRAIN
 from ..proto.weights.files import read_weights
-from .carry import override_record, place_mean_images
+from .carry import doubt_weights, override_record, place_mean_images
 from .cut import cut_model, offer_to_cut
 from .deploy import deploy
 from .fold import fold_batchnorm
@@ -48,14 +48,15 @@ def convert_net(job: Job, definition: NetDefinition | None, path: Path) -> float
         elif job.deploy or job.input_shapes or (kind is Kind.EXPORT and _reads_data(model)):
             source = model = deploy(model, job.input_shapes, job.notes)
         drop_unknown_fields(model, job.notes)
+        doubt_weights(model)
         if job.preprocessing:
             override_record(model, Overrides(**job.preprocessing), job.notes)
-        if job.fold_preprocessing:
+        if job.folds:
             _require_weights(job, model)
+        if job.fold_preprocessing:
             model, folding = fold_preprocessing(model, job.notes)
             source, earlier = model, max(earlier, folding)
         if job.fold_batchnorm:
-            _require_weights(job, model)
             model = fold_batchnorm(model, job.notes)
         if job.target:
             model = respell(model, job.target, job.notes)

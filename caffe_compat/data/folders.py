@@ -67,6 +67,15 @@ class _Folder:
         filled = [folder for folder in self.folders if folder.all_images()]
         return filled[0].unwrapped() if len(filled) == 1 and not filled[0].images else self
 
+    def turned(self) -> "_Folder":
+        """With cat/val as val/cat."""
+        inner: dict[str, _Folder] = {}
+        for outer in self.folders:
+            for each in outer.folders:
+                turned = inner.setdefault(each.name, _Folder(each.name))
+                turned.folders.append(_Folder(outer.name, each.all_images()))
+        return _Folder(self.name, folders=list(inner.values()))
+
     def classes(self) -> Classes:
         classes: Classes = defaultdict(list)
         for folder in self.unwrapped().folders:
@@ -82,13 +91,21 @@ def image_files(folder: Path) -> list[Path]:
 def scan_classes(folder: Path) -> ClassFolders:
     """Judges by names alone, and opens no image. A class may be empty."""
     root = _read_root(folder)
-    parts = _split(root.unwrapped()) or {"train": root.classes()}
+    top = root.unwrapped()
+    parts = _split(top) or _split_within_classes(top) or {"train": root.classes()}
     used = {image for part in parts.values() for images in part.values() for image in images}
     if not used:
         hint = "put each class's images in a subfolder named after it"
         raise CaffeError(f"{folder}: its images are in no subfolder; {hint}")
     files = (path for each in root.walk() for path in each.images + each.others)
     return ClassFolders(parts, [path for path in files if path not in used])
+
+
+def check_apart(folder: Path, out: Path) -> None:
+    """Once `new` or `evaluate` has written in `out`, any images there would be passed over."""
+    is_within = out.is_dir() and out.resolve().is_relative_to(folder.resolve())
+    if is_within and not _is_project(out) and _read(out, ()).all_images():
+        raise CaffeError(f"--out {out} holds images of {folder}; give it a folder of its own")
 
 
 def class_name(text: str) -> str:
@@ -162,6 +179,13 @@ def _split(root: _Folder) -> dict[Part, Classes]:
             else:
                 labels.append(label)
     return parts if agree or len(named) == len(filled) else {}
+
+
+def _split_within_classes(root: _Folder) -> dict[Part, Classes]:
+    parts = _split(root.turned())
+    held = sum(len(images) for classes in parts.values() for images in classes.values())
+    is_whole = held == sum(len(folder.all_images()) for folder in root.folders)
+    return parts if is_whole and "train" in parts and len(parts) > 1 else {}
 
 
 def _part(name: str) -> Part | None:

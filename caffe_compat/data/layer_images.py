@@ -49,11 +49,12 @@ def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing |
     )
     if path := layer.origin.locate(options.mean_file):
         record = replace(record, mean_file="", mean_image=read_mean(path))
-    if not options.crop_size or is_warped:
+    if is_warped or not (options.crop_size or record.resize):
         return record
     stored = () if record.mean_image is None else record.mean_image.shape[1:]
     record = replace(record, resize=record.resize or stored or _stored_size(layer))
-    return record.rescaled((options.crop_size,) * 2, shape[2:])
+    seen = (options.crop_size,) if options.crop_size else _stored_size(layer) or record.resize
+    return record.rescaled((seen * 2)[:2], shape[2:])
 
 
 def _resizes_plainly(layer: LayerDefinition) -> bool:

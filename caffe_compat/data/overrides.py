@@ -9,6 +9,7 @@ from ..errors import CaffeError
 from ..files import StrPath, read_lines
 from ..proto.binary import describe, read_mean
 from ..proto.origin import Origin
+from .folders import class_name
 from .preprocessing import Preprocessing
 
 
@@ -26,7 +27,8 @@ class Overrides:
         """For a net of so many channels. Without a record, it takes pixels as they are."""
         record = record or Preprocessing("grey" if channels == 1 else "BGR")
         if self.labels:
-            record = replace(record, labels=tuple(line for _, line in read_lines(self.labels)))
+            names = (class_name(line) for _, line in read_lines(self.labels))
+            record = replace(record, labels=tuple(names))
         if self.resize:
             record = replace(record, resize=(self.resize, self.resize))
         if self.mean is not None:

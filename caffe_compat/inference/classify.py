@@ -1,5 +1,6 @@
 """Image files through a classifier."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -7,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.folders import image_files
-from ..errors import CaffeError
+from ..errors import CaffeError, printable
+from ..proto.binary import describe
 from .predictor import Predictor
 
 
@@ -38,9 +40,33 @@ def image_batches(
     yield from batches
 
 
+class Scorer:
+    """A net's last output, as a score for each class."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, net, batch = predictor, predictor.net, predictor.batch_size
+        self._name = max(net.outputs, key=net.outputs.__getitem__)
+        output = net.outputs[self._name]
+        maker, shape = net.producers[output], net.shapes[output]
+        while maker.type in ("Flatten", "Reshape", "Split"):
+            maker = net.producers[maker.bottoms[0]]
+        self.is_activated = maker.type in ("Softmax", "Sigmoid")
+        self.count, rest = divmod(math.prod(shape), batch)
+        axes = shape[1:] if shape[:1] == (batch,) else shape
+        if maker.type in ("ArgMax", "DetectionOutput") or rest or self.count not in (1, *axes):
+            cause = f'the net ends in "{printable(self._name)}", of {describe(shape)}'
+            raise maker.layer.error(f"{cause}, which is not a score for each class")
+
+    def scores(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
+        """A row for each image."""
+        rows = self._predictor.outputs(pixels)[self._name].reshape(self._predictor.batch_size, -1)
+        return rows[: len(pixels)].float().cpu().numpy().copy()
+
+
 def classify(
     predictor: Predictor, images: Sequence[ImageFile]
 ) -> Iterator[tuple[Path, np.ndarray]]:
     """Each image, and its scores."""
+    scorer = Scorer(predictor)
     for batch, pixels in image_batches(predictor, images):
-        yield from zip((image.path for image in batch), predictor.scores(pixels), strict=True)
+        yield from zip((image.path for image in batch), scorer.scores(pixels), strict=True)

@@ -1,7 +1,6 @@
 """How well a classifier does on images whose classes are known."""
 
 import heapq
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from ..errors import CaffeError, printable
-from ..proto.binary import describe
+from .classify import Scorer
 from .examples import Examples
 from .predictor import Predictor
 
@@ -77,9 +76,13 @@ class Evaluation:
         labels = sorted(images | predicted)
         return [ClassScore(x, images[x], share(x, predicted), share(x, images)) for x in labels]
 
+    @cached_property
+    def present(self) -> list[ClassScore]:
+        return [each for each in self.classes if each.images]
+
     def excerpt(self, most: int) -> Excerpt:
         """Of at most so many classes: those of the commonest confusions, and then others."""
-        present = dict.fromkeys(each.label for each in self.classes if each.images)
+        present = dict.fromkeys(each.label for each in self.present)
         pairs = [pair for pair, _ in self.confusions.most_common() if pair[0] != pair[1]]
         confused = [label for pair in pairs for label in pair]
         order = [*present, *confused] if len(present) <= most else [*confused, *present]
@@ -97,14 +100,13 @@ class Evaluation:
 
 
 def evaluate(predictor: Predictor, examples: Examples) -> Evaluation:
-    count = _class_count(predictor)
+    scorer = Scorer(predictor)
+    count = max(scorer.count, 2)  # a lone score is the second class's
     names = predictor.labels(count) or examples.names(count)
     predictions, mistakes = list[Prediction](), list[Mistake]()
     for batch in examples.batches(predictor, names):
-        scores = predictor.scores([example.pixels for example in batch])
-        for (name, label, pixels), row in zip(
-            batch, _probabilities(predictor, scores), strict=True
-        ):
+        rows = _probabilities(scorer.scores([x.pixels for x in batch]), scorer.is_activated)
+        for (name, label, pixels), row in zip(batch, rows, strict=True):
             if not 0 <= label < count:
                 cause = f"has the label {label}, but the net has {count} classes"
                 raise CaffeError(f'{examples.source}: "{printable(name)}" {cause}')
@@ -123,22 +125,11 @@ def evaluate(predictor: Predictor, examples: Examples) -> Evaluation:
     return Evaluation(examples.source, names, predictions, skipped, mistakes, channels)
 
 
-def _class_count(predictor: Predictor) -> int:
-    net, name = predictor.net, predictor.last_output
-    layer, shape = net.producers[net.outputs[name]].layer, net.shapes[net.outputs[name]]
-    count = math.prod(shape) // predictor.batch_size
-    if layer.param.type in ("ArgMax", "DetectionOutput") or count not in (1, *shape):
-        cause = f'its top "{name}", of {describe(shape)}, is not a score for each class'
-        raise layer.error(f"{cause}; evaluate is for classifiers")
-    return max(count, 2)  # one score is the second class's
-
-
-def _probabilities(predictor: Predictor, scores: np.ndarray) -> np.ndarray:
-    net, values = predictor.net, torch.from_numpy(scores).double()
-    is_activated = net.producers[net.outputs[predictor.last_output]].type in ("Softmax", "Sigmoid")
+def _probabilities(scores: np.ndarray, is_activated: bool) -> np.ndarray:
+    values = torch.from_numpy(scores).double()
     if scores.shape[1] == 1:
         second = values if is_activated else values.sigmoid()
         return torch.cat([1 - second, second], 1).numpy()
-    # A Softmax may be followed by a Reshape or the like.
+    # Such as the average of several Softmaxes.
     sum_to_one = (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3)
     return (values if is_activated or sum_to_one else values.softmax(1)).numpy()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -57,7 +57,7 @@ class FolderExamples(Examples):
         self.source = f"{folder} ({part})" if len(found.parts) > 1 else str(folder)
 
     def names(self, count: int) -> Sequence[str]:
-        if all(name.isdecimal() and int(name) < count for name in self._all_names):
+        if _are_indices(self._all_names, count):
             return super().names(count)
         if len(self._all_names) != count:
             cause = f"it has {len(self._all_names)} classes, and the net {count} without names"
@@ -76,21 +76,27 @@ class FolderExamples(Examples):
         return (batch for _, batch in predictor.batches(files, read, lambda _: True))
 
     def _labels(self, names: Sequence[str]) -> dict[str, int]:
-        """By name; by its first word, as in ImageNet's synset_words.txt; or failing all, number."""
+        """By name; by its first word, as in ImageNet's synset_words.txt; or failing all, index."""
         whole, starts = _unique(names), _unique([name.partition(" ")[0] for name in names])
-        found = {name: whole.get(name) for name in self._classes}
-        if not whole.keys() & found.keys():
-            found = {name: starts.get(name) for name in found}
-        found = {name: find_label(name, names) if x is None else x for name, x in found.items()}
-        if set(found.values()) == {None} or names == super().names(len(names)):
-            found = {x: int(x) if x.isdecimal() and int(x) < len(names) else None for x in found}
-        if not (known := {name: label for name, label in found.items() if label is not None}):
+        exact = whole if whole.keys() & self._classes.keys() else starts
+        found = {x: exact[x] if x in exact else find_label(x, names) for x in self._classes}
+        if all(map(str.isdecimal, names)):  # then 02 is the class called 2, wherever that is
+            numbers = {int(name): label for label, name in enumerate(names)}
+            rest = [x for x in found if found[x] is None and x.isdecimal()]
+            found |= {x: numbers.get(int(x)) for x in rest}
+        elif set(found.values()) == {None} and _are_indices(found, len(names)):
+            return {name: int(name) for name in found}
+        if set(found.values()) == {None}:
             cause = f"no subfolder is named after a class of the net: {excerpt(', '.join(names))}"
             raise CaffeError(f"{self._folder}: {cause}")
-        for name in (name for name in found if name not in known):
+        for name in (name for name in found if found[name] is None):
             images = f'the {len(self._classes[name]):,} image(s) of "{name}"'
             log.warning(printable(f"Skipped {images}: no such class{suggestion(name, names)}"))
-        return known
+        return {name: label for name, label in found.items() if label is not None}
+
+
+def _are_indices(names: Iterable[str], count: int) -> bool:
+    return all(name.isdecimal() and int(name) < count for name in names)
 
 
 def _unique(names: Sequence[str]) -> dict[str, int]:
@@ -125,7 +131,7 @@ class _RecordExamples(Examples):
 
         def read(record: Record) -> Example:
             image, label = decode_record(records, transform, record)
-            if predictor.is_bare:  # no record is made for other channels than an image's
+            if predictor.is_bare:  # only a layer of 1 or 3 channels gives a record
                 image = (image - transform.mean) * np.float32(transform.scale)
             if transform.crop:
                 image = crop_centre(image, (transform.crop, transform.crop))

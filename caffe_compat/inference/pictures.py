@@ -39,7 +39,7 @@ def confusion_picture(result: Evaluation) -> bytes:
         axes.set_yticks(range(len(rows)), [names[label] for label in rows])
         axes.set(xlabel="predicted", ylabel="class")
         title = f"Accuracy {result.accuracy():.2%} on {len(result.predictions):,} images"
-        if len(rows) < (present := sum(bool(each.images) for each in result.classes)):
+        if len(rows) < (present := len(result.present)):
             title += f"; the {len(rows)} most confused of {present:,} classes"
         axes.set_title(title)
         return _png(figure)
@@ -66,15 +66,14 @@ def mistakes_picture(result: Evaluation) -> bytes:
             axes.set_axis_off()
             axes.imshow(_displayed(pixels, result.channels))
             taken = f"{_name(result, each.predicted, lacking, 12)}, {each.probability:.0%}"
-            lines = {
-                _name(result, each.label, lacking, 22): "black",
-                f"said {taken}": "firebrick",
-                _fitted("".join("?" if x in lacking else x for x in file), 22): "dimgrey",
-            }
-            for number, (text, colour) in enumerate(lines.items(), 1):
+            lines = [
+                (_name(result, each.label, lacking, 22), "black", 9),
+                (f"said {taken}", "firebrick", 9),
+                (_fitted("".join("?" if x in lacking else x for x in file), 22), "dimgrey", 7),
+            ]
+            for number, (text, colour, size) in enumerate(lines, 1):
                 place = left / width, (bottom - 0.16 * number) / height
-                # Smaller for the file's name, whose digits would run into the next tile.
-                figure.text(*place, text, color=colour, size=7 if colour == "dimgrey" else None)
+                figure.text(*place, text, color=colour, size=size)
         return _png(figure)
 
 

@@ -9,15 +9,17 @@ from typing import TypeVar
 import numpy as np
 import torch
 
+from ..convert.carry import doubt_weights
 from ..convert.deploy import deploy
 from ..convert.model import Model, is_data_layer
 from ..data.overrides import Overrides
+from ..data.pixels import read_image
 from ..data.preprocessing import read_preprocessing
 from ..data.reader import decoders
 from ..engine.engine import Engine
 from ..engine.runner import Runner, place
 from ..errors import CaffeError
-from ..files import StrPath, read_bytes
+from ..files import StrPath
 from ..glog import log
 from ..graph.outline import partial_outline
 from ..graph.prune import is_score
@@ -31,7 +33,6 @@ from ..proto.weights.files import read_weights
 _T = TypeVar("_T")
 _U = TypeVar("_U")
 
-_NEEDS_INPUT = "this command needs a deploy net, with one Input of four axes"
 _MOST_IMAGES, _MOST_VALUES = 256, 16 * 3 * 224 * 224  # in a batch
 
 
@@ -52,39 +53,40 @@ class Predictor:
         overrides: Overrides,
         count: int,
     ) -> None:
+        if not weights:
+            raise CaffeError("-weights names no file")
         stored = [read_weights(path) for path in weights]
+        model = replace(model, weights=stored[0] if len(stored) == 1 else None)
         if any(is_data_layer(x.param) or is_score(x.param) for x in model.layers()):
             notes: list[str] = []
-            model = replace(model, weights=stored[0] if len(stored) == 1 else None)
             model = deploy(model, {}, notes)
             for note in notes:
                 log.info(note)
+        doubt_weights(model)
         self.net = net = ready_net(_batched(model, count).definition, stored, NetState(phase=TEST))
         source = next((layer for layer in net.sequence if isinstance(layer, Input)), None)
         if not source or len(net.inputs) != 1 or len(source.shapes[0]) < 2 or not net.outputs:
-            raise net.origin.error(_NEEDS_INPUT)
-        self._source, self.batch_size, self.shape = (
-            source,
-            source.shapes[0][0],
-            source.shapes[0][1:],
-        )
+            raise net.origin.error("this command needs a deploy net, with one Input of four axes")
+        self._source = source
+        self.batch_size, self.shape = source.shapes[0][0], source.shapes[0][1:]
         stated = read_preprocessing(source.definition)
         self._overrides = overrides
         # Whether neither the net nor the user says how to prepare an input.
         self.is_bare = not stated and overrides == Overrides(overrides.labels)
         self.record = overrides.applied(stated, self.shape[0]).with_mean_image(source.definition)
         self._mean, self._scale = self.record.mean_and_scale(self.shape[1:])
-        if stated and len(self.shape) == 3 and (cause := self.record.misfit(self.shape)):
-            raise source.error(cause)
+        if not self.is_bare:
+            self._require_images()
         place(net, engine)
         self._runner = Runner(net, engine)
 
-    def expect_files(self) -> None:
-        """Check that image files can become this net's input."""
-        if len(self.shape) != 3:
-            raise self.net.origin.error(_NEEDS_INPUT)
+    def _require_images(self) -> None:
         if cause := self.record.misfit(self.shape):
             raise self._source.error(cause)
+
+    def expect_files(self) -> None:
+        """Check that image files can become this net's input."""
+        self._require_images()
         if self.is_bare:
             cause = "it records no preprocessing, so it is given pixels from 0 to 255"
             hint = "; use the training net as -model, or give --mean, --scale or --rgb"
@@ -96,25 +98,13 @@ class Predictor:
         return self.record.labels[-count:]
 
     def pixels(self, path: Path) -> np.ndarray:
-        try:
-            return self.record.pixels(read_bytes(path), self.shape[1:])
-        except ValueError as cause:
-            raise CaffeError(f"{path}: {cause}") from None
+        return read_image(path, lambda encoded: self.record.pixels(encoded, self.shape[1:]))
 
     def outputs(self, pixels: Sequence[np.ndarray]) -> dict[str, torch.Tensor]:
         """Of a whole batch, though these may not fill it."""
         inputs = (np.stack(pixels) - self._mean) * self._scale
         self._source.top(0)[: len(pixels)] = torch.from_numpy(inputs).view(-1, *self.shape)
         return self._runner.score().outputs
-
-    @property
-    def last_output(self) -> str:
-        return max(self.net.outputs, key=self.net.outputs.__getitem__)
-
-    def scores(self, pixels: Sequence[np.ndarray]) -> np.ndarray:
-        """A row for each image, from the net's last output."""
-        scores = self.outputs(pixels)[self.last_output].reshape(self.batch_size, -1)
-        return scores[: len(pixels)].float().cpu().numpy().copy()
 
     def batches(
         self, items: Iterable[_T], read: Callable[[_T], _U], skips: Callable[[_T], bool]

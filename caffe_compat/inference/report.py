@@ -1,7 +1,6 @@
 """An evaluation as text for the terminal, and as a folder of tables and pictures."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from rich.cells import cell_len
 
@@ -31,9 +30,7 @@ def _totals(result: Evaluation) -> Iterator[str]:
 
 
 def _classes(result: Evaluation) -> Iterator[str]:
-    listed = result.classes
-    if len(listed) > _MOST_LISTED:
-        listed = [each for each in listed if each.images]
+    listed = result.classes if len(result.classes) <= _MOST_LISTED else result.present
     if len(listed) > _MOST_LISTED:
         yield f"The {_MOST_LISTED} of {len(listed):,} classes with the least recall:"
         listed = sorted(listed, key=lambda each: each.recall or 0)[:_MOST_LISTED]
@@ -50,7 +47,7 @@ def _percent(share: float | None) -> str:
 
 def _confusion(result: Evaluation) -> Iterator[str]:
     rows, columns, counts = result.excerpt(_MOST_CROSSED)
-    is_whole = len(rows) == sum(bool(each.images) for each in result.classes)
+    is_whole = len(rows) == len(result.present)
     which = "Each class's images" if is_whole else "The images of the most confused classes"
     yield f"{which}, by what they were taken for:"
     names = {label: shortened(result.names[label], 20) for label in columns if label is not None}
@@ -87,7 +84,7 @@ def write_report(result: Evaluation, output: Output) -> None:
     contents = [*tables, confusion_picture(result), mistakes_picture(result)]
     with output.staged() as path:
         for name, content in zip(FILES, contents, strict=True):
-            Path(path.parent, name).write_bytes(content)
+            path.with_name(name).write_bytes(content)
 
 
 def _rounded(share: float | None) -> float | None:

@@ -1,16 +1,18 @@
 """The net that a project starts from, less its head."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ..convert.absorb import Part
+from ..convert.carry import doubt_weights, trained_record
 from ..convert.deploy import deploy
 from ..convert.formats import CLASSIFIERS, TORCHVISION, Kind, source_kind
 from ..convert.model import Model, is_data_layer
 from ..convert.recover import as_written, drop_unknown_fields, stored_model
 from ..convert.target import Target
-from ..data.layer_images import layer_preprocessing
 from ..data.preprocessing import Preprocessing, read_preprocessing
 from ..errors import CaffeError, printable
 from ..graph.graph import Graph, Node
@@ -57,6 +59,8 @@ def read_base(source: str | None, weights: str | None, side: int | None, notes: 
         return _without_head(model, side, [])
     if source.startswith(CLASSIFIERS):
         return _from_pytorch(source, weights, side, notes)
+    if not Path(source).exists():
+        raise CaffeError(f"{source}: no such file; name PyTorch's as timm:NAME or torchvision:NAME")
     model = _deployed(_caffe_model(source, weights), side)
     drop_unknown_fields(model, notes)
     return _without_head(model, side, notes)
@@ -70,10 +74,8 @@ def _from_pytorch(source: str, weights: str | None, side: int | None, notes: lis
     is_blank = source.startswith(TORCHVISION) and not weights
     aim = Aim(Target.of("caffe", ["ShuffleChannel"] * is_blank))
     converted = converted_classifier(source, weights, notes, (3, side, side) if side else None, aim)
-    model = (
-        converted.model if converted.original.is_trained else replace(converted.model, weights=None)
-    )
-    return _without_head(model, None, notes)
+    trained = converted.model.weights if converted.original.is_trained else None
+    return _without_head(replace(converted.model, weights=trained), None, notes)
 
 
 def _caffe_model(source: str, path: str | None) -> Model:
@@ -101,15 +103,14 @@ def _deployed(model: Model, side: int | None) -> Model:
 
 
 def _stated_preprocessing(model: Model, image: str, shape: Shape) -> Preprocessing | None:
-    """By the net's Input, or else by the data layer that its caffemodel has from training."""
-    stored = [param for param, _ in model.weights.parts()[1]] if model.weights else []
+    """By the net's Input, or else by its weights."""
+    doubt_weights(model)
     for layer in model.layers():
         if image in layer.param.top and (record := read_preprocessing(layer)):
             with suppress(CaffeError):  # another mean will do for one that is absent
                 record = record.with_mean_image(layer)
             return record
-    sources = (LayerDefinition(param, model.definition.origin) for param in stored)
-    return next(filter(None, (layer_preprocessing(x, (1, *shape)) for x in sources)), None)
+    return trained_record(model, (1, *shape))
 
 
 def _without_head(model: Model, side: int | None, notes: list[str]) -> Base:
@@ -155,9 +156,10 @@ def _features(net: Graph) -> tuple[int, Node | None]:
         node = net.producers[node.bottoms[0]]
     shape = net.shapes[output]
     is_image = len(shape) == 4 and shape[2:] in (net.shapes[x][2:] for x in net.inputs.values())
-    if node.type in _PRODUCTS and not is_image:
-        return node.bottoms[0], node
     is_features = len(shape) == 2 or (len(shape) == 4 and shape[1] >= max(shape[2:]))
+    is_backbone = is_features and math.prod(shape[2:]) > 1 and last.type in ("ReLU", "Pooling")
+    if node.type in _PRODUCTS and not is_image and not is_backbone:
+        return node.bottoms[0], node
     if is_image or last.type == "Softmax" or not is_features:
         cause = f"the net ends here in {describe(shape)}, which is not what a classifier gives"
         raise last.definition.error(f"{cause}; cut it at its features with `convert --outputs`")

@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from ..convert.absorb import weights_of
 from ..data.database import write_database
-from ..data.folders import class_name, scan_classes
+from ..data.folders import check_apart, class_name, scan_classes
 from ..data.overrides import Overrides
 from ..data.pixels import read_pixels
 from ..data.preprocessing import Preprocessing
@@ -18,7 +19,7 @@ from ..files import Output, check_writable, make_folder, set_aside
 from ..proto.binary import Shape
 from ..proto.weights.files import write_weights
 from .base import Base, read_base
-from .photos import Division, Spool, divide, read_photos, typical_side
+from .photos import Division, Photo, Spool, divide, read_photos, typical_side
 from .surgery import make_trainable, take_plain_images
 from .texts import DEPLOY, SOLVER, TRAIN_DATA, VAL_DATA, WEIGHTS, Plan, project_texts
 
@@ -49,8 +50,7 @@ def create_project(root: Path, out: Path, start: Start, notes: list[str]) -> Pro
     """Whatever it replaces in `out` is set aside."""
     if start.weights and not start.source:
         raise CaffeError("-weights needs --from, to say which net they belong to")
-    if out.resolve() == root.resolve():
-        raise CaffeError(f"--out {out} is the folder of images; give the project its own")
+    check_apart(root, out)
     folders = scan_classes(root)
     base = read_base(start.source, start.weights, start.side, notes)
     wanted = _wanted(base, start.overrides)
@@ -67,13 +67,13 @@ def create_project(root: Path, out: Path, start: Start, notes: list[str]) -> Pro
         parts = read_photos(root, folders, read, spool, notes)
         photos = divide(root, folders.labels, parts, notes)
         for name, chosen in (TRAIN_DATA, photos.train), (VAL_DATA, photos.val):
-            write_database(stage / name, spool.records(chosen, photos.labels))
+            write_database(stage / name, spool.records(chosen, photos.numbers))
         steps = _adapt(base, wanted, photos, notes)
         steps = replace(steps, resize=resize, interpolation=interpolation, labels=(*photos.labels,))
         name, origin = class_name(root.resolve().name), start.source or "A slim SimpleNet"
         texts = project_texts(name, origin, base, photos, steps) | _lists(photos)
         for file_name, text in texts.items():
-            (stage / file_name).write_bytes(text.encode())
+            (stage / file_name).write_bytes(text.encode(errors="surrogateescape"))
         if base.is_trained:
             trained = (part for part in base.parts if part.blobs)
             write_weights(stage / WEIGHTS, weights_of(trained, name, WEIGHTS))
@@ -108,27 +108,31 @@ def _wanted(base: Base, overrides: Overrides) -> Preprocessing:
 
 def _adapt(base: Base, wanted: Preprocessing, photos: Division, notes: list[str]) -> Preprocessing:
     """Ready the base for training, and return the mean and scale that it then takes."""
-    is_known = wanted.mean_file != _UNKNOWN
-    if wanted.mean_file:
+    if absent := wanted.mean_file:
         wanted = replace(wanted, mean=photos.mean()[:: -1 if wanted.channels == "RGB" else 1])
-    if base.is_trained and not is_known:
+    if absent and base.is_trained:
+        cause = f'The mean file "{printable(absent)}" is absent'
+        if absent == _UNKNOWN:
+            cause = "Neither the net nor its weights say how images were prepared"
         notes.append(
-            "Neither the net nor its weights say how images were prepared. The mean of yours is "
-            f"subtracted, and the scale is {wanted.scale[0]:g}; to say otherwise, give --mean and "
-            "--scale"
+            f"{cause}. The mean of your images is subtracted, and the scale is "
+            f"{wanted.scale[0]:g}; to say otherwise, give --mean and --scale"
         )
     steps = take_plain_images(base, wanted)
     # Statistics that are free to move make up for a wrong guess.
-    make_trainable(base, keeps_statistics=is_known)
+    make_trainable(base, keeps_statistics=not absent)
     return steps
 
 
 def _lists(photos: Division) -> dict[str, str]:
     """Which image went where, in the form that convert_imageset and ImageData read."""
-    numbers = {label: number for number, label in enumerate(photos.labels)}
+
+    def line(photo: Photo) -> str:
+        return re.sub("[\r\n]", "?", photo.name) + f" {photos.numbers[photo.label]}\n"
+
     return {
-        name: "".join(f"{printable(photo.name)} {numbers[photo.label]}\n" for photo in chosen)
-        for name, chosen in (("train.txt", photos.train), ("val.txt", photos.val))
+        "train.txt": "".join(map(line, photos.train)),
+        "val.txt": "".join(map(line, photos.val)),
     }
 
 
@@ -141,7 +145,8 @@ def _make_room(stage: Path, out: Path, names: list[str], start: Start, notes: li
             raise CaffeError(f"{path} is an input too; give --out another folder")
         if path.is_file():
             check_writable(path)
-    if out / DEPLOY in old:  # its snapshots would go with the wrong labels or layers
+    # Earlier snapshots may have other labels or layers, or have trained on what is now held out.
+    if out / DEPLOY in old or out / VAL_DATA in old:
         snapshots = sorted(out.glob(f"{Path(SOLVER).stem}_iter_*"))
         old += (path for path in snapshots if os.path.realpath(path) not in inputs)
     if old:

@@ -5,10 +5,10 @@ import os
 import random
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -17,12 +17,10 @@ import numpy as np
 
 from ..data.datum import decode_image, encode_datum
 from ..data.folders import ClassFolders, Part
+from ..data.pixels import Decoder, read_image
 from ..data.records import Record
 from ..errors import CaffeError, printable
-from ..files import read_bytes
 from ..glog import log
-
-Decoder = Callable[[bytes], np.ndarray]  # raises ValueError
 
 _HELD_OUT = 0.2
 _FEW = 5  # training images, below which a class is worth a warning
@@ -48,6 +46,10 @@ class Division:
     train: list[Photo]  # shuffled, since a Data layer reads in order
     val: list[Photo]
 
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels)}
+
     def mean(self) -> tuple[float, ...]:
         return tuple(np.mean([photo.means for photo in self.train], 0).round().tolist())
 
@@ -63,9 +65,8 @@ class Spool:
         self._file.write(pixels)
         return Photo(name, label, hashlib.sha256(pixels).digest(), offset, image.mean((1, 2)))
 
-    def records(self, photos: Sequence[Photo], labels: Sequence[str]) -> Iterator[Record]:
+    def records(self, photos: Sequence[Photo], numbers: dict[str, int]) -> Iterator[Record]:
         """Keyed as by convert_imageset."""
-        numbers = {label: number for number, label in enumerate(labels)}
         for i, photo in enumerate(photos):
             image = np.empty(self._shape, np.uint8)
             self._file.seek(photo.offset)
@@ -114,18 +115,10 @@ def _listed(folders: ClassFolders) -> Iterator[tuple[Part, str, Path]]:
 
 def _decoded(path: Path, decode: Decoder) -> np.ndarray | str:
     """The image, or why there is none."""
-    if path.suffix.lower() in (".heic", ".heif"):
-        return f"{path}: OpenCV cannot read HEIC; export it as JPEG"
     try:
-        encoded = read_bytes(path)
-        # The decoder would fill the rest with grey. A thumbnail has an end marker of its own.
-        if encoded.startswith(b"\xff\xd8") and b"\xff\xd9" not in encoded[len(encoded) // 8 :]:
-            return f"{path}: the JPEG is cut short"
-        return decode(encoded)
+        return read_image(path, decode)
     except CaffeError as error:
         return str(error)
-    except ValueError as cause:
-        return f"{path}: {cause}"
 
 
 def divide(
@@ -150,9 +143,8 @@ def divide(
     few = [label for label in labels if trained[label] < _FEW]
     _note(notes, f"{{}} class(es) have fewer than {_FEW} images to train on", few)
     if val:
-        _note(
-            notes, "{} class(es) have no image to test on", [x for x in labels if x not in tested]
-        )
+        untested = [label for label in labels if label not in tested]
+        _note(notes, "{} class(es) have no image to test on", untested)
     else:
         notes.append("No image can be spared, so the net is tested on those that it trains on")
     return Division(labels, random.Random(0).sample(train, len(train)), val or train)
@@ -191,7 +183,5 @@ def _disputed(photos: Sequence[Photo]) -> list[str]:
 
 def _note(notes: list[str], sentence: str, names: Sequence[str]) -> None:
     if names:
-        listed = ", ".join(map(printable, names[:_MOST_NAMED]))
-        notes.append(
-            f"{sentence.format(len(names))}: {listed}{', ...' * (len(names) > _MOST_NAMED)}"
-        )
+        shown = [*map(printable, names[:_MOST_NAMED]), *["..."] * (len(names) > _MOST_NAMED)]
+        notes.append(f"{sentence.format(len(names))}: {', '.join(shown)}")

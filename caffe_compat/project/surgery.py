@@ -43,6 +43,9 @@ def make_trainable(base: Base, keeps_statistics: bool) -> None:
             else:
                 options.ClearField("use_global_stats")
                 options.moving_average_fraction = 0.9
+                # Sums over a long run would outweigh those of a short one.
+                if len(part.blobs) == 3 and (batches := part.blobs[2].item()):
+                    part.blobs = [blob / batches for blob in part.blobs]
         elif not part.blobs and not param.blobs:
             _add_filler(param)
 

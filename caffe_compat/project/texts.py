@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..convert.absorb import Part
@@ -148,8 +148,7 @@ def _data_layer(
         transform.crop_size = base.shape[1]
     if phase == "TRAIN" and not any(map(_HANDED.search, steps.labels)):
         transform.mirror = True
-    rest = {"resize": steps.resize, "interpolation": steps.interpolation, "labels": steps.labels}
-    Preprocessing(steps.channels, **rest).write(layer)  # type: ignore[arg-type]
+    replace(steps, mean=(0,), scale=(1,)).write(layer)  # those are in transform_param
     return layer
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -44,5 +45,5 @@ def _cell(value: object) -> object:
     """An apostrophe stops a spreadsheet from taking a name for a formula."""
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    text = "".join(x if unicodedata.category(x) == "Zs" else printable(x) for x in value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -152,6 +152,7 @@ UNPADDED = conv("data -> a", 4, "kernel_size: 3 bias_term: false")
         (TORCH, linear("data -> a", 3), []),
         (GREY, UNPADDED, []),
         (Preprocessing("RGB", scale=(0.1,)), BODY, []),
+        (TORCH, layer("Split", "data -> x") + UNPADDED.replace('"data"', '"x"'), []),
         (TORCH, BODY, ["Scale"]),
         (TORCH, UNPADDED + conv("data -> b", 2), ["Scale"]),
         (CAFFE, UNPADDED, ["Scale"]),
@@ -175,6 +176,18 @@ def test_a_folded_net_takes_raw_pixels(record, body, added):
         for n in ("net", "raw")
     )
     torch.testing.assert_close(*outputs, rtol=1e-5, atol=1e-5)
+
+
+def test_weights_for_other_pixels_are_doubted():
+    write_net(TORCH, linear("data -> score", 4))
+    run("convert net.prototxt raw.prototxt -weights net.caffemodel --fold-preprocessing")
+
+    def is_doubted(command):
+        return any("is for other pixels" in line for line in run(command))
+
+    assert not is_doubted("classify cat.png -model raw.prototxt -weights raw.caffemodel")
+    assert is_doubted("classify cat.png -model net.prototxt -weights raw.caffemodel")
+    assert is_doubted("convert raw.prototxt raw.json -weights net.caffemodel")
 
 
 def test_flags_make_or_mend_a_record():

@@ -36,6 +36,8 @@ def counts(folders):
         ("Train/a/1.jpg valid/A/1.jpg extra/1.jpg", {"train": {"a": 1}, "val": {"a": 1}}),
         ("train/a/1.jpg train/b/1.jpg test/1.jpg", {"train": {"a": 1, "b": 1}}),
         ("x_train/x_train/a/1.jpg x_test/x_test/a/1.jpg", {"train": {"a": 1}, "test": {"a": 1}}),
+        ("a/train/1.jpg a/val/1.jpg b/train/1.jpg", {"train": {"a": 1, "b": 1}, "val": {"a": 1}}),
+        ("a/train/1.jpg a/val/1.jpg b/1.jpg", {"train": {"a": 2, "b": 1}}),
         ("a/1.jpg out/solver.prototxt out/1.png x/confusion.csv x/1.png", {"train": {"a": 1}}),
     ],
 )

@@ -296,5 +296,8 @@ def test_detect_prints_and_draws_what_the_net_finds(capsys):
     assert drawn.shape == image.shape and (drawn != image).any()
     Path("names.txt").write_text("nothing\nred\ngreen\n")
     run("convert deploy.prototxt d.json --labels names.txt --mean 104,117,123 --scale 0.01")
-    run("detect 2.png -model d.json -weights run_iter_10.caffemodel --threshold 0")
+    command = "detect 2.png -model d.json -weights run_iter_10.caffemodel --threshold 0"
+    run(command)
     assert capsys.readouterr().out.partition("2.png\n")[2].splitlines() == lines
+    Path("names.txt").write_text("red\ngreen\n")
+    assert "the background needs one" in refusal(f"{command} --labels names.txt")

@@ -101,12 +101,32 @@ def test_hdf5_rows_count_once(capsys):
     write_net(source + layer("SoftmaxWithLoss", "x y -> loss"))
     run(EVALUATE)
     assert "80.00%, or 4 of 5" in capsys.readouterr().out
+    assert "not an image" in refusal(f"{EVALUATE} --mean 1,2,3")
 
 
-def test_a_net_tied_to_its_batch_and_with_one_score(capsys, no_pictures):
+def test_folders_of_numbers_are_not_shifted(capsys, no_pictures):
+    write_photos(**{"01": [0], "02": [1], "03": [2]})
+    assert "no subfolder is named" in refusal(f"{EVALUATE} photos --labels names.txt")
+    Path("names.txt").write_text("1\n2\n3\n")
+    run(f"{EVALUATE} photos --labels names.txt")
+    assert "100.00%, or 3 of 3" in capsys.readouterr().out
+
+
+def test_tables_spell_names_as_they_are(no_pictures):
+    write_photos(**{"می\u200cروم": [0], "café\u202fnoir": [1], "c": [2]})
+    Path("names.txt").write_bytes("می\u200cروم\n".encode() + b"caf\xe9 noir\nc")
+    run(f"{EVALUATE} photos --labels names.txt")
+    rows = table("predictions.csv")[1:]
+    assert [row[1] for row in rows if Path(row[0]).is_file()] == ["c", "café noir", "می\u200cروم"]
+
+
+@pytest.mark.parametrize(
+    "tail", ["", layer("Sigmoid", "score -> p") + layer("Flatten", "p -> prob")]
+)
+def test_a_net_tied_to_its_batch_and_with_one_score(tail, capsys, no_pictures):
     write_photos(no=[0, 0, 0], yes=[1, 1])
     reshape = layer("Reshape", "data -> a", "reshape_param { shape { dim: [1, -1] } }")
-    write_net(inputs(data=(1, 3, 1, 1)) + reshape + linear("a -> score", 1))
+    write_net(inputs(data=(1, 3, 1, 1)) + reshape + linear("a -> score", 1) + tail)
     net = Net("net.prototxt", TEST)
     weight, bias = net.params["innerproduct_score"]
     weight.data[...], bias.data[...] = [-1, 1, 0], 0
@@ -131,6 +151,8 @@ def test_a_thousand_classes_fit_a_screen():
     ("flags", "cause"),
     [
         ("", "it has no test data; give a folder"),
+        ("photos --out photos/a", "holds images of photos"),
+        ("photos -weights ,", "names no file"),
         ("--rgb", "are for a folder"),
         ("photos", "it has 2 classes, and the net 3 without names"),
         ("photos --labels names.txt", "no subfolder is named after a class"),

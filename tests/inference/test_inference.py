@@ -10,7 +10,7 @@ from caffe_compat.data.datum import decode_datum
 
 from .. import judge
 from ..data.test_standard import records
-from ..nets import SMALL_NET, assert_close, refusal, run, write_solver
+from ..nets import SMALL_NET, assert_close, inputs, layer, refusal, run, write_solver
 from ..pycaffe.test_pycaffe import DEPLOY
 
 
@@ -80,3 +80,17 @@ def test_classify(pictures, capsys, rgb):
 )
 def test_classify_refuses(pictures, flags, cause):
     assert cause in refusal(f"{CLASSIFY} {flags}")
+
+
+@pytest.mark.parametrize("kind", ["ArgMax", "ReLU", "Reduction"])
+def test_classify_needs_a_score_for_each_class(pictures, kind):
+    Path("net.prototxt").write_text(inputs(data=(2, 3, 4, 4)) + layer(kind, "data -> out"))
+    assert "not a score for each class" in refusal(f"{CLASSIFY} 0.png")
+
+
+def test_a_jpeg_is_cut_short_whatever_its_thumbnail_and_padding(pictures):
+    jpeg = cv2.imencode(".jpg", cv2.imread("0.png"))[1].tobytes()
+    thumbnail = b"\xff\xe2" + (len(jpeg) + 2).to_bytes(2) + jpeg
+    Path("padded.jpg").write_bytes(jpeg + bytes(20 * len(jpeg)))
+    Path("short.jpg").write_bytes(jpeg[:2] + thumbnail + jpeg[2:-20])
+    assert "short.jpg: the JPEG is cut short" in refusal(f"{CLASSIFY} padded.jpg short.jpg")

@@ -13,7 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from caffe_compat import to_torch
+from caffe_compat import TEST, Net, to_torch
 from caffe_compat.cli import main
 from caffe_compat.data.database import open_database
 from caffe_compat.data.preprocessing import read_preprocessing
@@ -171,6 +171,7 @@ layers { name: "ip2" type: INNER_PRODUCT bottom: "b" top: "c" inner_product_para
         (IMAGE + BODY + HEAD + PROB + linear("b -> box", 4), "ReLU Pooling InnerProduct"),
         (IMAGE + BODY + HEAD + chain("out", "norm scale") + PROB, "ReLU Pooling InnerProduct"),
         (IMAGE + BODY + pool("b -> c", AVERAGE), "Pooling Pooling InnerProduct"),
+        (IMAGE + conv("data -> a", 5) + pool("a -> b"), "Pooling Pooling InnerProduct"),
         (OLD, "Input InnerProduct InnerProduct"),
     ],
 )
@@ -228,6 +229,35 @@ def test_statistics_are_free_when_the_preprocessing_is_a_guess():
     assert "Neither the net nor its weights say" in new()
     assert not layers()["batchnorm_a"].batch_norm_param.HasField("use_global_stats")
     assert layers()["new_score"].param[0].lr_mult > 1
+
+
+def test_old_statistics_weigh_as_one_batch_when_the_mean_file_is_absent():
+    make_photos(count=2)
+    make_base()
+    net = Net("base.prototxt", "base.caffemodel", TEST)
+    for blob, value in zip(net.params["batchnorm_a"], (2000, 3000, 1000), strict=True):
+        blob.data[...] = value
+    net.save("base.caffemodel")
+    Path("base.prototxt").write_text(data('crop_size: 8 mean_file: "m"') + BODY + HEAD)
+    assert 'The mean file "m" is absent' in new()
+    blobs = Net("out/deploy.prototxt", "out/base.caffemodel", TEST).params["batchnorm_a"]
+    assert [blob.data.flat[0] for blob in blobs] == [2, 3, 1]
+
+
+def test_the_lists_name_the_files_as_they_are():
+    make_photos(classes=["10\u202fAM", "می\u200cروم"], count=2)
+    Path("base.prototxt").write_text(IMAGE + HEAD.replace('"b"', '"data"'))
+    new("--from base.prototxt")
+    lines = Path("out/val.txt").read_text("utf-8").splitlines()
+    assert [Path("photos", line.rpartition(" ")[0]).is_file() for line in lines] == [True] * 2
+
+
+def test_a_net_that_is_not_square_sees_whole_images_at_any_size():
+    make_photos(count=2)
+    Path("base.prototxt").write_text(inputs(data=(1, 3, 8, 6)) + BODY + HEAD)
+    new("--from base.prototxt")
+    run("convert out/train_val.prototxt out/deploy.prototxt --input-shape 1,3,4,3")
+    assert record().resize == (4, 3)
 
 
 def test_images_as_people_keep_them():
@@ -293,6 +323,28 @@ def test_a_rerun_loses_nothing():
     assert Path("out/set-aside/2/labels.txt").read_text() == "blue\nred\n"
     assert len(records("val")) == 3
     assert "is an input too" in refusal("new photos --out out --from out/deploy.prototxt")
+
+
+def test_snapshots_do_not_outlive_their_split():
+    make_photos()
+    Path("base.prototxt").write_text(IMAGE + HEAD.replace('"b"', '"data"'))
+    new("--from base.prototxt --mean 0")
+    Path("out/solver_iter_9.caffemodel").touch()
+    make_photos(count=12)
+    assert "solver_iter_9.caffemodel are set aside" in new("--from base.prototxt --mean 0")
+
+
+def test_no_comma_reaches_the_printed_weights(capsys):
+    make_photos(count=2)
+    Path("base.prototxt").write_text(IMAGE + HEAD.replace('"b"', '"data"'))
+    run("new photos --out cats,dogs --from base.prototxt")
+    assert "  cd cats,dogs\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("out", ["photos", "photos/red"])
+def test_a_project_may_not_hide_images(out):
+    make_photos(count=1)
+    assert "holds images of photos" in refusal(f"new photos --out {out}")
 
 
 def test_files_of_the_same_names_in_the_working_directory(capsys):

@@ -43,6 +43,11 @@ def detect(
     layers = [x for x in net.sequence if isinstance(x, DetectionOutput)]
     if not layers or layers[-1].param.top[0] not in net.outputs:
         raise net.origin.error("detect needs a deploy net that ends in DetectionOutput")
+    options = layers[-1].param.detection_output_param
+    last = options.num_classes - 1
+    if names and max(names) not in (last, last - (options.background_label_id == last)):
+        cause = f"its labels go from 0 to {last}, but the names go to {max(names)}"
+        raise layers[-1].error(f"{cause}; the background needs one too")
     for layer in layers:
         layer.results = None  # these are not the test images that it would save results for
     for batch, pixels in image_batches(predictor, images):
