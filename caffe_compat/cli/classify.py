@@ -45,12 +45,14 @@ def predictor_from(args: Namespace, model: "Model", count: int) -> "Predictor":
 
 
 def run(args: Namespace) -> None:
-    from ..inference.classify import classify, gather_images
+    from ..inference.classify import Scorer, gather_images, image_batches
 
     images = gather_images(args.images)
     predictor = predictor_from(args, model_from(args), len(images))
-    for path, scores in classify(predictor, images):
-        names = predictor.labels(len(scores))
-        print(printable(str(path)))
-        for index in (-scores).argsort(kind="stable")[: args.top]:
-            print(f"  {scores[index]:.4f}  {printable(names[index]) if names else index}")
+    scorer = Scorer(predictor)
+    names = predictor.labels(scorer.count) or range(scorer.count)
+    for batch, pixels in image_batches(predictor, images):
+        for image, scores in zip(batch, scorer.scores(pixels), strict=True):
+            print(printable(str(image.path)))
+            for index in (-scores).argsort(kind="stable")[: args.top]:
+                print(printable(f"  {scores[index]:.4f}  {names[index]}"))

@@ -14,12 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     help = "a label map, or names from label 0, one a line"
     add("--labels", dest="names", type=Path, metavar="FILE", help=help)
     add("--threshold", type=float, default=0.5, metavar="P", help="the least score (default 0.5)")
-    add(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="draw the boxes on each image, as DIR/NAME.boxes.png",
-    )
+    help = "draw the boxes on each image, as DIR/NAME.boxes.png"
+    add("--out", type=Path, metavar="DIR", help=help)
     add("images", nargs="+", type=Path, metavar="IMAGE", help="files, or folders of them")
     add_net_arguments(parser, classifies=False)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..data.layer_images import layer_preprocessing
+from ..data.layer_images import layer_preprocessing, with_transform
 from ..data.overrides import Overrides
 from ..data.preprocessing import KEY, Preprocessing, read_preprocessing
 from ..errors import CaffeError, printable
@@ -43,7 +43,7 @@ def doubt_weights(model: Model) -> None:
         theirs = trained_record(model, shape)
         if theirs and _arithmetic(theirs) != _arithmetic(ours):
             cause = f"{model.weights.path} is for other pixels than it records"
-            log.warning(layer.describe(printable(f"{cause}: {_steps(theirs, shape)}")))
+            log.warning(layer.describe(printable(f"{cause}: {_described(theirs, shape)}")))
 
 
 def _arithmetic(record: Preprocessing) -> object:
@@ -73,29 +73,38 @@ def record_input(layer: LayerDefinition, shape: Shape, notes: list[str]) -> Prep
             return record
         is_image = len(shape) == 4 and shape[1] == old[0].dim[1]
         return record.rescaled(tuple(old[0].dim[2:]), shape[2:]) if is_image else None
+    name, crop = printable(layer.param.top[0]), layer.param.transform_param.crop_size
     if record := layer_preprocessing(layer, shape):
-        notes.append(_heading(layer.param.top[0]) + _steps(record, shape))
-        if layer.param.transform_param.crop_size and not record.resize:
+        notes.append(_heading(name) + _described(record, shape))
+        if crop and not record.resize:
             cause = "the size of its images before the crop is unknown; add resize to the record"
             notes.append(str(layer.describe(cause)))
-    return record
+        return record
+    size = layer.param.image_data_param.new_height, layer.param.image_data_param.new_width
+    if steps := _steps(with_transform(Preprocessing(), layer), size, (crop, crop)):
+        origin = "Caffe's images start as BGR, from 0 to 255"
+        notes.append(f'Prepare "{name}" as its data layer did: {steps}. {origin}')
+    return None
 
 
 def _heading(name: str) -> str:
     return f'Recorded how to prepare "{printable(name)}": '
 
 
-def _steps(record: Preprocessing, shape: Shape) -> str:
-    resize, image = record.resize or shape[2:], record.mean_image
+def _described(record: Preprocessing, shape: Shape) -> str:
+    steps = _steps(record, record.resize or shape[2:], shape[2:])
+    return f"read {record.channels} from 0 to 255; {steps}"
+
+
+def _steps(record: Preprocessing, resize: Shape, crop: Shape) -> str:
     mean, scale = (", ".join(f"{x:g}" for x in each) for each in (record.mean, record.scale))
     steps = [
-        (True, f"read {record.channels} from 0 to 255"),
-        (True, f"resize {'the shorter side ' * (len(resize) == 1)}to {describe(resize)}"),
-        (image is not None, "subtract the mean image"),
+        (all(resize), f"resize {'the shorter side ' * (len(resize) == 1)}to {describe(resize)}"),
+        (record.mean_image is not None, "subtract the mean image"),
         (record.mean_file, f'subtract the mean image "{printable(record.mean_file)}"'),
         (any(record.mean), f"subtract {mean}"),
         (record.scale != (1,), f"multiply by {scale}"),
-        (resize != shape[2:], f"crop the centre {describe(shape[2:])}"),
+        (all(crop) and crop != resize, f"crop the centre {describe(crop)}"),
     ]
     return "; ".join(step for applies, step in steps if applies)
 
@@ -115,7 +124,7 @@ def override_record(model: Model, overrides: Overrides, notes: list[str]) -> Non
         overrides.check_labels(record, math.prod(net.shapes[last][1:2]), layer.origin)
     record.write(layer.param)
     notes[:] = [note for note in notes if not note.startswith(_heading(name))]
-    notes.append(_heading(name) + _steps(record, shape))
+    notes.append(_heading(name) + _described(record, shape))
 
 
 def exported_record(net: Net) -> tuple[Preprocessing, Shape] | None:

@@ -2,15 +2,14 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from ..errors import printable
 from ..graph.graph import Graph
 from ..graph.meanings import Interpreter
 from ..graph.outline import InputShapes
 from ..graph.prune import is_score, predicting
 from ..graph.wiring import connect
-from ..proto.binary import Shape, describe
+from ..proto.binary import Shape
 from ..proto.definitions import LayerDefinition
 from ..proto.schema import TRAIN, LayerParameter
 from .carry import record_input
@@ -46,7 +45,6 @@ def deploy(
     for layer in sources:
         first = layer.param.top[0]
         record = record_input(layer, shapes[first], notes) if first in inputs else None
-        notes += () if record else _preprocessing(layer.param)
         _make_input(layer.param, {top: shapes[top] for top in layer.param.top if top in inputs})
         if record:
             record.write(layer.param)
@@ -112,21 +110,3 @@ def _use_stored_statistics(layers: Sequence[LayerDefinition], notes: list[str]) 
 def _make_input(param: LayerParameter, shapes: dict[str, Shape]) -> None:
     options = {"shape": [{"dim": shape} for shape in shapes.values()]}
     param.CopyFrom(LayerParameter(name=param.name, type="Input", top=shapes, input_param=options))
-
-
-def _preprocessing(param: LayerParameter) -> Iterator[str]:
-    """What a data layer did that no record can describe, which is now the caller's to do."""
-    options, images = param.transform_param, param.image_data_param
-    size, mean = (images.new_height, images.new_width), options.mean_value
-    steps = [
-        (all(size), f"resize to {describe(size)}"),
-        (options.mean_file, f'subtract the mean image "{printable(options.mean_file)}"'),
-        (mean, f"subtract {', '.join(f'{value:g}' for value in mean)}"),
-        (options.scale != 1, f"multiply by {options.scale:g}"),
-        (options.crop_size, f"crop the centre {describe([options.crop_size] * 2)}"),
-    ]
-    if done := [step for applies, step in steps if applies]:
-        yield (
-            f'Prepare "{printable(param.top[0])}" as its data layer did: {"; ".join(done)}. '
-            "Caffe's images start as BGR, from 0 to 255"
-        )

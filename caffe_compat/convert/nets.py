@@ -70,13 +70,12 @@ def _read(job: Job, definition: NetDefinition | None) -> tuple[Model, Model, flo
     if is_foreign(job.source):
         model, difference = _lowered(job)
         return model, model, difference
+    weights = read_weights(job.weights) if job.weights else None
     if definition:
         job.choose_rules(definition.param.state)
-        model = Model(definition, read_weights(job.weights) if job.weights else None)
+        model = Model(definition, weights)
         return model, model, 0
-    source = stored_model(read_weights(job.source))
-    if job.weights:
-        source = Model(source.definition, read_weights(job.weights))
+    source = stored_model(read_weights(job.source), weights)
     return source, source.with_layers(as_written(source.definition.layers)), 0
 
 

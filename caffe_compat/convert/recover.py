@@ -14,7 +14,7 @@ from ..proto.weights.stored import Weights
 from .model import Model
 
 
-def stored_model(weights: Weights) -> Model:
+def stored_model(weights: Weights, replacement: Weights | None = None) -> Model:
     """The layers that Caffe built, its Splits too, freed from the phase in which it saved them."""
     net, layers = weights.parts()
     net.layer.extend(param for param, _ in layers)
@@ -30,7 +30,7 @@ def stored_model(weights: Weights) -> Model:
             param.ClearField("phase")
             if param.batch_norm_param.use_global_stats == (phase == TEST):
                 forget_global_stats(param)
-    model = Model(NetDefinition(net, Origin(Source(str(weights.path)))), weights)
+    model = Model(NetDefinition(net, Origin(Source(str(weights.path)))), replacement or weights)
     return model.with_layers(model.definition.layers)
 
 

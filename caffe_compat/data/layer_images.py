@@ -39,14 +39,7 @@ def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing |
     is_warped = param.type == "AnnotatedData" and _resizes_plainly(layer)
     if len(shape) != 4 or shape[1] not in (1, 3) or not (param.type in CLASSIFYING or is_warped):
         return None
-    record = read_preprocessing(layer) or _by_convention(layer, shape[1])
-    record = replace(
-        record,
-        mean=tuple(options.mean_value) or (0,),
-        mean_file=options.mean_file,
-        mean_image=None,
-        scale=(options.scale,),
-    )
+    record = with_transform(read_preprocessing(layer) or _by_convention(layer, shape[1]), layer)
     if path := layer.origin.locate(options.mean_file):
         record = replace(record, mean_file="", mean_image=read_mean(path))
     if is_warped or not (options.crop_size or record.resize):
@@ -55,6 +48,12 @@ def layer_preprocessing(layer: LayerDefinition, shape: Shape) -> Preprocessing |
     record = replace(record, resize=record.resize or stored or _stored_size(layer))
     seen = (options.crop_size,) if options.crop_size else _stored_size(layer) or record.resize
     return record.rescaled((seen * 2)[:2], shape[2:])
+
+
+def with_transform(record: Preprocessing, layer: LayerDefinition) -> Preprocessing:
+    options = layer.param.transform_param
+    mean, scale = tuple(options.mean_value) or (0,), (options.scale,)
+    return replace(record, mean=mean, mean_file=options.mean_file, mean_image=None, scale=scale)
 
 
 def _resizes_plainly(layer: LayerDefinition) -> bool:

@@ -61,12 +61,3 @@ class Scorer:
         """A row for each image."""
         rows = self._predictor.outputs(pixels)[self._name].reshape(self._predictor.batch_size, -1)
         return rows[: len(pixels)].float().cpu().numpy().copy()
-
-
-def classify(
-    predictor: Predictor, images: Sequence[ImageFile]
-) -> Iterator[tuple[Path, np.ndarray]]:
-    """Each image, and its scores."""
-    scorer = Scorer(predictor)
-    for batch, pixels in image_batches(predictor, images):
-        yield from zip((image.path for image in batch), scorer.scores(pixels), strict=True)

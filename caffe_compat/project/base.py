@@ -84,9 +84,8 @@ def _caffe_model(source: str, path: str | None) -> Model:
         return Model(read_net(source), weights)
     if kind is not Kind.WEIGHTS:
         raise CaffeError(f"{source}: --from takes a net; `convert` may make one of this file")
-    model = stored_model(read_weights(source))
-    model = model.with_layers(as_written(model.definition.layers))
-    return Model(model.definition, weights or model.weights)
+    model = stored_model(read_weights(source), weights)
+    return model.with_layers(as_written(model.definition.layers))
 
 
 def _deployed(model: Model, side: int | None) -> Model:

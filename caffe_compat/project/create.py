@@ -2,7 +2,6 @@
 
 import filecmp
 import os
-import re
 import tempfile
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +18,7 @@ from ..files import Output, check_writable, make_folder, set_aside
 from ..proto.binary import Shape
 from ..proto.weights.files import write_weights
 from .base import Base, read_base
-from .photos import Division, Photo, Spool, divide, read_photos, typical_side
+from .photos import Division, Spool, divide, read_photos, typical_side
 from .surgery import make_trainable, take_plain_images
 from .texts import DEPLOY, SOLVER, TRAIN_DATA, VAL_DATA, WEIGHTS, Plan, project_texts
 
@@ -71,7 +70,7 @@ def create_project(root: Path, out: Path, start: Start, notes: list[str]) -> Pro
         steps = _adapt(base, wanted, photos, notes)
         steps = replace(steps, resize=resize, interpolation=interpolation, labels=(*photos.labels,))
         name, origin = class_name(root.resolve().name), start.source or "A slim SimpleNet"
-        texts = project_texts(name, origin, base, photos, steps) | _lists(photos)
+        texts = project_texts(name, origin, base, photos, steps)
         for file_name, text in texts.items():
             (stage / file_name).write_bytes(text.encode(errors="surrogateescape"))
         if base.is_trained:
@@ -122,18 +121,6 @@ def _adapt(base: Base, wanted: Preprocessing, photos: Division, notes: list[str]
     # Statistics that are free to move make up for a wrong guess.
     make_trainable(base, keeps_statistics=not absent)
     return steps
-
-
-def _lists(photos: Division) -> dict[str, str]:
-    """Which image went where, in the form that convert_imageset and ImageData read."""
-
-    def line(photo: Photo) -> str:
-        return re.sub("[\r\n]", "?", photo.name) + f" {photos.numbers[photo.label]}\n"
-
-    return {
-        "train.txt": "".join(map(line, photos.train)),
-        "val.txt": "".join(map(line, photos.val)),
-    }
 
 
 def _make_room(stage: Path, out: Path, names: list[str], start: Start, notes: list[str]) -> None:

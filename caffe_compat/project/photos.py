@@ -6,7 +6,6 @@ import random
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -18,6 +17,7 @@ import numpy as np
 from ..data.datum import decode_image, encode_datum
 from ..data.folders import ClassFolders, Part
 from ..data.pixels import Decoder, read_image
+from ..data.reader import decoders
 from ..data.records import Record
 from ..errors import CaffeError, printable
 from ..glog import log
@@ -89,7 +89,7 @@ def read_photos(
     """Those that can be read. `decode` gives them the spool's shape."""
     parts: dict[Part, list[Photo]] = defaultdict(list)
     entries, blank, done = _listed(folders), [], 0
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with decoders() as pool:
         while batch := list(islice(entries, _AT_ONCE)):
             images = pool.map(lambda entry: _decoded(entry[2], decode), batch)
             for (part, label, path), image in zip(batch, images, strict=True):

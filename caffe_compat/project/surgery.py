@@ -60,20 +60,16 @@ def new_head(base: Base, classes: int) -> list[Part]:
     """One InnerProduct. After averaging, it also does the work of a 1 x 1 Convolution."""
     parts, bottom = [], base.features
     if base.needs_pooling:
-        top, options = base.new_name("average"), {"pool": "AVE", "global_pooling": True}
-        pooling = LayerParameter(
-            name=top, type="Pooling", bottom=[bottom], top=[top], pooling_param=options
-        )
-        parts.append(Part(pooling))
-        bottom = top
-    top, rate = base.new_name("score"), HEAD_RATE if base.is_trained else 1
+        name, options = base.new_name("average"), {"pool": "AVE", "global_pooling": True}
+        parts.append(Part(new_layer(name, "Pooling", [bottom], pooling_param=options)))
+        bottom = name
+    name, rate = base.new_name("score"), HEAD_RATE if base.is_trained else 1
     filler = {"type": "gaussian", "std": 0.001} if base.is_trained else {"type": "xavier"}
-    product = LayerParameter(
-        name=top,
-        type="InnerProduct",
-        bottom=[bottom],
-        top=[top],
-        param=[{"lr_mult": rate}, {"lr_mult": rate, "decay_mult": 0}],
-        inner_product_param={"num_output": classes, "weight_filler": filler},
-    )
+    options = {"num_output": classes, "weight_filler": filler}
+    rates = [{"lr_mult": rate}, {"lr_mult": rate, "decay_mult": 0}]
+    product = new_layer(name, "InnerProduct", [bottom], param=rates, inner_product_param=options)
     return [*parts, Part(product)]
+
+
+def new_layer(name: str, kind: str, bottoms: list[str], **options: object) -> LayerParameter:
+    return LayerParameter(name=name, type=kind, bottom=bottoms, top=[name], **options)

@@ -1,4 +1,4 @@
-"""A project's nets and solver, as prototxt for a person to edit."""
+"""A project's nets, solver and lists, as text for a person to edit."""
 
 import math
 import re
@@ -17,8 +17,8 @@ from ..proto.text.as_values import to_plain
 from ..proto.text.syntax.prototxt import dump
 from ..proto.text.syntax.strings import quote
 from .base import Base
-from .photos import Division
-from .surgery import HEAD_RATE, new_head
+from .photos import Division, Photo
+from .surgery import HEAD_RATE, new_head, new_layer
 
 TRAIN_VAL, DEPLOY, SOLVER = "train_val.prototxt", "deploy.prototxt", "solver.prototxt"
 TRAIN_DATA, VAL_DATA, WEIGHTS = "train_lmdb", "val_lmdb", "base.caffemodel"
@@ -74,10 +74,10 @@ def project_texts(
         _text(_data_layer(base, label, steps, "TEST", VAL_DATA, plan.test_batch)),
         *body,
         "",
-        _text(_layer(accuracy, "Accuracy", [score, label], include=[{"phase": "TEST"}])),
-        _text(_layer(loss, "SoftmaxWithLoss", [score, label])),
+        _text(new_layer(accuracy, "Accuracy", [score, label], include=[{"phase": "TEST"}])),
+        _text(new_layer(loss, "SoftmaxWithLoss", [score, label])),
     ]
-    source = _layer(base.image, "Input", [], input_param={"shape": [{"dim": (1, *base.shape)}]})
+    source = new_layer(base.image, "Input", [], input_param={"shape": [{"dim": (1, *base.shape)}]})
     steps.write(source)
     deploy = [
         title,
@@ -87,15 +87,22 @@ def project_texts(
         _text(source),
         *body,
         "",
-        _text(_layer(prob, "Softmax", [score])),
+        _text(new_layer(prob, "Softmax", [score])),
     ]
     files = {
         "labels.txt": labels,
         TRAIN_VAL: train_val,
         DEPLOY: deploy,
         SOLVER: list(_solver(plan, photos, base.is_trained)),
+        "train.txt": [_entry(photo, photos) for photo in photos.train],
+        "val.txt": [_entry(photo, photos) for photo in photos.val],
     }
     return {file: "\n".join(lines) + "\n" for file, lines in files.items()}
+
+
+def _entry(photo: Photo, photos: Division) -> str:
+    """As convert_imageset and ImageData read it."""
+    return re.sub("[\r\n]", "?", f"{photo.name} {photos.numbers[photo.label]}")
 
 
 def _solver(plan: Plan, photos: Division, fine_tunes: bool) -> Iterator[str]:
@@ -130,15 +137,11 @@ random_seed: 1
 solver_mode: {mode}"""
 
 
-def _layer(name: str, kind: str, bottoms: Sequence[str], **options: object) -> LayerParameter:
-    return LayerParameter(name=name, type=kind, bottom=bottoms, top=[name], **options)
-
-
 def _data_layer(
     base: Base, label: str, steps: Preprocessing, phase: str, source: str, batch: int
 ) -> LayerParameter:
     options = {"source": source, "backend": "LMDB", "batch_size": batch}
-    layer = _layer(base.image, "Data", [], include=[{"phase": phase}], data_param=options)
+    layer = new_layer(base.image, "Data", [], include=[{"phase": phase}], data_param=options)
     layer.top.append(label)
     transform = layer.transform_param
     transform.mean_value.extend(steps.mean if any(steps.mean) else ())

@@ -104,6 +104,14 @@ def test_a_database_tells_its_size_and_order(source, options, expected):
     assert record_in("deploy.prototxt") == expected
 
 
+def test_what_no_record_can_say_is_printed():
+    make_database(shape=(2, 8, 9))
+    Path("train.prototxt").write_text(data("crop_size: 6 scale: 0.5") + BODY + LOSS)
+    notes = convert("train.prototxt", "deploy.prototxt", deploy=True).notes
+    assert "as its data layer did: multiply by 0.5; crop the centre 6 x 6." in notes[-1]
+    assert record_in("deploy.prototxt") is None
+
+
 def test_caffe_and_opencv_load_it_and_compute_the_same():
     write_net(TORCH)
     convert("net.prototxt", "folded.prototxt", "net.caffemodel", fold_batchnorm=True)
