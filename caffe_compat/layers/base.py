@@ -189,6 +189,13 @@ class Layer(nn.Module):
         else:
             self.register_buffer(name, placeholder)
 
+    def fix_blobs(self, first: int = 0) -> None:
+        """Keep the solver off the blobs from this one on, whatever the file says."""
+        while len(self.param.param) < len(self.blob_specs):
+            self.param.param.add()
+        for spec in self.param.param[first:]:
+            spec.lr_mult = spec.decay_mult = 0
+
     def hold_op_buffers(self) -> None:
         """Take over the buffers of the op's module, so that they move with the net."""
         for name, buffer in self._maths.named_buffers():
@@ -292,6 +299,10 @@ class Layer(nn.Module):
         if min(shape, default=1) < 1 or math.prod(shape) > MAX_BLOB_SIZE or len(shape) > 32:
             limits = f"from 1 to {MAX_BLOB_SIZE:,} values, on at most 32 axes"
             raise self.error(f"it would make a blob of {describe(shape)}; a blob holds {limits}")
+
+    def check_images(self, *shapes: Shape) -> None:
+        if odd := [shape for shape in shapes if len(shape) != 4]:
+            raise self.error(f"its bottom must have four axes, not be {describe(odd[0])}")
 
     def check_filler(self, filler: FillerParameter, shape: Shape) -> None:
         try:

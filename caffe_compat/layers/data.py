@@ -1,6 +1,7 @@
 """Layers that read data: Data, ImageData, HDF5Data, WindowData and MemoryData. And HDF5Output."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,8 +26,9 @@ from ..proto.schema import enum_name
 from ..proto.upgrade_v0 import TRANSFORM_FIELDS
 from ..proto.weights.hdf5 import open_hdf5
 from ..rng.stream import RandomStream
-from .base import Layer, register_layer
+from .base import register_layer
 from .sources import BufferedSource, Source
+from .writers import Writer
 
 
 class BatchSource(Source):
@@ -296,29 +298,29 @@ class MemoryData(HostSource):
 
 
 @register_layer("HDF5Output")
-class HDF5Output(Layer):
+class HDF5Output(Writer):
     """Writes its bottoms as "data" and "label", with four axes. Later batches are appended."""
 
-    bottoms, tops = (2, 2), (0, 0)
+    bottoms = (2, 2)
 
-    def setup(self, *shapes: Shape) -> None:
+    def check_bottoms(self, *shapes: Shape) -> None:
         if not self.param.hdf5_output_param.file_name or max(map(len, shapes)) > 4:
             raise self.error("it needs a file_name, and bottoms of at most four axes")
-        self.replayable, self._mode = False, "w"
-
-    def top_shapes(self, *shapes: Shape) -> list[Shape]:
-        return []
+        if math.prod(shapes[0][:1]) != math.prod(shapes[1][:1]):
+            given = " and ".join(map(describe, shapes))
+            raise self.error(f"its bottoms, {given}, must have as many items")
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         path = self.param.hdf5_output_param.file_name
-        if self._mode == "w":
+        if not self.written:
             Output(path).write([])  # sets an earlier run's file aside
-        with open_hdf5(path, self._mode) as file:
+        with open_hdf5(path, "a" if self.written else "w") as file:
             for name, x in zip(("data", "label"), bottoms, strict=True):
                 rows = x.detach().float().cpu().numpy()[(..., *[None] * (4 - x.ndim))]
                 if name not in file:
                     file.create_dataset(name, data=rows[:0], maxshape=(None, *rows.shape[1:]))
-                file[name].resize(len(file[name]) + len(rows), 0)
+                # Rows from after a snapshot are replaced, as the resumed run makes them again.
+                file[name].resize(min(len(file[name]), self.written) + len(rows), 0)
                 file[name][-len(rows) :] = rows
-        self._mode = "a"
+        self.written += len(rows)
         return ()

@@ -134,8 +134,7 @@ class LRN(Layer):
     def setup(self, *shapes: Shape) -> None:
         if self.param.lrn_param.local_size % 2 == 0:
             raise self.error("local_size must be odd", "lrn_param", "local_size")
-        if len(shapes[0]) != 4:
-            raise self.error(f"its bottom must have four axes, not be {describe(shapes[0])}")
+        self.check_images(*shapes)
 
     def op(self) -> Op:
         options = self.param.lrn_param

@@ -23,8 +23,7 @@ class Pooler(Layer):
         self.has_modes = self.method == "STOCHASTIC"
 
     def check_bottoms(self, *shapes: Shape) -> None:
-        if len(shapes[0]) != 4:
-            raise self.error(f"its bottom must have four axes, not be {describe(shapes[0])}")
+        self.check_images(shapes[0])
 
     def forward(self, x: Tensor) -> Any:
         return super().forward(x, uniform=self._uniform) if self.has_modes else super().forward(x)

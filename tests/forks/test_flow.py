@@ -5,6 +5,7 @@ import struct
 from itertools import product
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -13,7 +14,7 @@ import torch.nn.functional as F
 from caffe_compat import CaffeError
 
 from ..compare import seeded
-from ..nets import conv, inputs, layer, loaded
+from ..nets import GAUSSIAN, conv, dims, inputs, layer, loaded, run, write_solver
 from .exports import exports_match, follows_definition, module_of
 from .test_text import matches
 
@@ -164,6 +165,32 @@ def test_flo_files_are_read_and_written():
     Path("a.flo").write_bytes(content[:-1])
     with pytest.raises(CaffeError, match=r"list\.txt:1: .*cut short"):
         loaded("net.prototxt")
+
+
+@pytest.mark.parametrize(
+    ("kind", "wiring", "options"),
+    [
+        ("FLOWriter", "x ->", 'writer_param { folder: "out" }'),
+        ("MatWrite", "x ->", 'mat_write_param { prefix: "out/" }'),
+        ("HDF5Output", "x x ->", 'hdf5_output_param { file_name: "out/x.h5" }'),
+    ],
+)
+def test_a_resumed_run_writes_what_an_unbroken_one_does(kind, wiring, options):
+    def written():
+        if kind == "HDF5Output":
+            with h5py.File("out/x.h5") as file:
+                return file["data"][:].tolist()
+        return {x.name: x.read_bytes()[-64:] for x in Path("out").iterdir()}  # past any date
+
+    Path("out").mkdir()
+    text = layer("DummyData", "-> x", f"dummy_data_param {{ {dims(FLOW)} data_filler {GAUSSIAN} }}")
+    text += layer(kind, wiring, options) + layer("EuclideanLoss", "x x -> loss")
+    command = f"train -solver {write_solver('max_iter: 4 snapshot: 2 display: 0', text)}"
+    run(command)
+    unbroken = written()
+    run(f"{command} -snapshot run_iter_2.solverstate")
+    assert len(unbroken) >= 4
+    assert written() == unbroken
 
 
 def test_flownet_exports():

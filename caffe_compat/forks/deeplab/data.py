@@ -8,8 +8,9 @@ from torch import Tensor
 from ...data.datum import resize_image
 from ...data.pairs import Line, check_alike, cut
 from ...files import read_lines, write_atomically
-from ...layers.base import MANY, Layer, register_layer
+from ...layers.base import MANY, register_layer
 from ...layers.pairs import PairSource
+from ...layers.writers import Writer
 from ...proto.binary import Shape
 from ...proto.schema import TRAIN, enum_name
 from ...proto.upgrade_v0 import TRANSFORM_FIELDS
@@ -79,51 +80,41 @@ class ImageSegData(PairSource):
 
 
 @register_layer("MatWrite")
-class MatWrite(Layer):
+class MatWrite(Writer):
     """Every `period` passes, writes bottom i as `data` in PREFIX + NAME + _blob_i.mat.
 
     NAME is that pass's line of `source`, less `strip` characters, or else iter_N.
     """
 
-    bottoms, tops = (1, MANY), (0, 0)
+    bottoms = (1, MANY)
     honours = ("mat_write_param",)
-    replayable = False
 
     def setup(self, *shapes: Shape) -> None:
         options = self.param.mat_write_param
         if not options.HasField("prefix") or options.period < 1 or options.strip < 0:
             cause = "it needs a prefix, a positive period, and a strip of 0 or more"
             raise self.error(cause, "mat_write_param")
-        self.passes, self._names = 0, list[str]()
-
-    def top_shapes(self, *shapes: Shape) -> list[Shape]:
-        return []
+        self._names = list[str]()
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
         from scipy.io import savemat  # slow to import
 
         options = self.param.mat_write_param
-        for i, x in enumerate(bottoms if self.passes % options.period == 0 else ()):
+        for i, x in enumerate(bottoms if self.written % options.period == 0 else ()):
             values = x.detach().float().cpu().numpy()[(..., *[None] * (4 - x.ndim))]
             savemat(content := io.BytesIO(), {"data": values.T})  # MATLAB's axes run backwards
             write_atomically(f"{options.prefix}{self._name()}_blob_{i}.mat", [content.getvalue()])
-        self.passes += 1
+        self.written += 1
         return ()
 
     def _name(self) -> str:
         options = self.param.mat_write_param
         if not options.HasField("source"):
-            return f"iter_{self.passes}"
+            return f"iter_{self.written}"
         if not self._names:
             path = self.definition.origin.at("mat_write_param").at("source").find(options.source)
             self._names = [line.split()[0] for _, line in read_lines(path)]
-        if self.passes >= len(self._names):
+        if self.written >= len(self._names):
             cause = f"its source has {len(self._names)} names, too few for this many passes"
             raise self.error(cause, "mat_write_param", "source")
-        return self._names[self.passes][: -options.strip or None]
-
-    def carried(self) -> list[list[float]]:
-        return [[self.passes]]
-
-    def resume(self, carried: list[list[float]]) -> None:
-        self.passes = int(carried[0][0])
+        return self._names[self.written][: -options.strip or None]

@@ -39,9 +39,7 @@ class Interp(Layer):
             raise self.error(cause, "interp_param")
 
     def check_bottoms(self, *shapes: Shape) -> None:
-        if any(len(shape) != 4 for shape in shapes):
-            given = " and ".join(map(describe, shapes))
-            raise self.error(f"its bottoms must have four axes, not be {given}")
+        self.check_images(*shapes)
 
     def op(self) -> Op:
         return Op(shaping.resize, size=self.size, zoom=self.zoom, pad=self.pad)

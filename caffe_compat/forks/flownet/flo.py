@@ -9,8 +9,9 @@ from torch import Tensor
 from ...data.image_list import read_listed
 from ...data.pairs import Line
 from ...files import Output
-from ...layers.base import Layer, register_layer
+from ...layers.base import register_layer
 from ...layers.pairs import PairSource
+from ...layers.writers import Writer
 from ...proto.binary import Shape, describe
 
 _HEADER = struct.Struct("<4sii")
@@ -40,26 +41,23 @@ class FloData(PairSource):
 
 
 @register_layer("FLOWriter")
-class FLOWriter(Layer):
+class FLOWriter(Writer):
     """Writes each flow to `file`, or else to a name with the number of the forward pass."""
 
-    honours, has_judge, replayable = ("writer_param",), False, False
-    tops = (0, 0)
-    passes = 0
+    honours, has_judge = ("writer_param",), False
 
-    def top_shapes(self, *shapes: Shape) -> list[Shape]:
+    def check_bottoms(self, *shapes: Shape) -> None:
         if len(shapes[0]) != 4 or shapes[0][1] != 2:
             raise self.error(f"a flow is N x 2 x height x width, not {describe(shapes[0])}")
-        return []
 
     def forward(self, flows: Tensor) -> tuple[Tensor, ...]:
         options = self.param.writer_param
         for i, flow in enumerate(flows.detach().float().cpu().numpy()):
             item = f"({i:03})" * (len(flows) > 1)
-            name = f"{options.prefix}{self.passes:07}{item}{options.suffix}.flo"
+            name = f"{options.prefix}{self.written:07}{item}{options.suffix}.flo"
             path = Path(options.file or Path(options.folder, name))
             path.parent.mkdir(parents=True, exist_ok=True)
             header = _HEADER.pack(b"PIEH", flow.shape[2], flow.shape[1])
             Output(path).write([header, flow.transpose(1, 2, 0).astype("<f4").tobytes()])
-        self.passes += 1
+        self.written += 1
         return ()

@@ -31,8 +31,7 @@ class OnImages(Layer):
     has_judge = False
 
     def check_bottoms(self, *shapes: Shape) -> None:
-        if odd := [shape for shape in shapes if len(shape) != 4]:
-            raise self.error(f"it needs bottoms of four axes, not {describe(odd[0])}")
+        self.check_images(*shapes)
 
 
 @register_layer("Mean")

@@ -24,16 +24,13 @@ class BN(Layer):
         return len(shapes) == 4 and shapes[0][2:] == cls.trailing_axes
 
     def setup(self, *shapes: Shape) -> None:
-        options, specs = self.param.bn_param, self.param.param
+        options = self.param.bn_param
         shape = (1, shapes[0][self.axis(1, shapes[0])], *self.trailing_axes)
         self.add_blob("weight", shape, options.slope_filler)
         self.add_blob("bias", shape, options.bias_filler)
         self.add_blob("mean", shape, learned=False)
         self.add_blob("variance", shape, FillerParameter(value=int(options.frozen)), learned=False)
-        while len(specs) < 4:
-            specs.add()
-        for spec in specs[0 if options.frozen else 2 :]:
-            spec.lr_mult = spec.decay_mult = 0
+        self.fix_blobs(0 if options.frozen else 2)
 
     def check_blobs(self, blobs: Sequence[AnyBlob], source: str) -> None:
         """Forks that compute alike store 1 x C or 1 x C x 1 x 1. Either will do."""

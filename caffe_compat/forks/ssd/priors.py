@@ -53,8 +53,7 @@ class PriorBox(Layer):
     def setup(self, *shapes: Shape) -> None:
         if cause := _fault(self.param.prior_box_param):
             raise self.error(cause, "prior_box_param")
-        if {len(shape) for shape in shapes} != {4}:
-            raise self.error("its bottoms, a map and the image, must have four axes")
+        self.check_images(*shapes)
         self.hold_op_buffers()
 
     def op(self) -> Op:

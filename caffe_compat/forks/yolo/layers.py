@@ -24,8 +24,7 @@ class Upsample(Layer):
             raise self.error("without a mask, it needs a `scale`", "upsample_param")
 
     def check_bottoms(self, *shapes: Shape) -> None:
-        if len(shapes[0]) != 4:
-            raise self.error(f"it needs a bottom of four axes, not {describe(shapes[0])}")
+        self.check_images(*shapes)
 
     def op(self) -> Op:
         return Op(nn.Upsample, scale_factor=self.param.upsample_param.scale)
