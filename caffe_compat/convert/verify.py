@@ -81,12 +81,16 @@ def _values(net: Net, inputs: Arrays, wanted: set[int]) -> dict[int, np.ndarray]
     values = {value: torch.from_numpy(inputs[name].copy()) for name, value in net.inputs.items()}
     net.observer = lambda value, top: values.update({value: top} if value in wanted else {})
     carried = [(layer, state) for layer in net.sequence if (state := layer.carried())]
+    blobs = (learnable.blob for learnable in net.learnables)
+    statistics = [(x, x.clone()) for x in blobs if not isinstance(x, torch.nn.Parameter)]
     try:
         net.evaluate(dict(values))
     finally:
         net.observer = None
         for layer, state in carried:  # so that each trial is a first pass
             layer.resume(state)
+        for blob, before in statistics:
+            blob.copy_(before)
     return {value: tensor.numpy() for value, tensor in values.items()}
 
 

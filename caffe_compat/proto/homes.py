@@ -1,6 +1,7 @@
 """Which of Caffe's forks has a layer type, field or value that we lack."""
 
-# A type stands for its old-style name and its block of options too.
+# A type stands for its old-style name and its block of options too. Message.field is a field
+# whose name is too plain to say alone, and Message.field[] one that the fork lets repeat.
 _NAMES = {
     "Cascade R-CNN (zhaoweicai/cascade-rcnn)": """BboxAccuracy BoxGroupOutput DecodeBBox
         DetectionData DetectionGroupAccuracy DetectionGroupLoss EvalData FrcnnOutput HardMining
@@ -10,15 +11,25 @@ _NAMES = {
         IgnoreOverlay MatRead UniqueLabel""",
     "CRF as RNN (torrvision/crfasrnn)": "MultiStageMeanfield",
     "MNC (daijifeng001/caffe-mnc)": "MaskPooling MaskResize ROIWarping",
-    "happynear/caffe-windows": "GlobalLSEMargin InnerDistance min_is_better normalize_type",
-    "senlinuc/caffe_ocr": "DenseBlock",
+    "happynear/caffe-windows": """GeneralContrastiveLoss GeneralTripletLoss GlobalLSEMargin
+        InnerDistance LabelSpecificRescale ScaleParameter.min_value blob_filler min_is_better
+        normalize_type""",
+    "xialuxi/arcface-caffe": "CombinedMargin",
+    "TextBoxes++ (MhLiao/TextBoxes_plusplus)": "denser_prior_boxes use_polygon",
+    "DSS (Andrew-Qibin/caffe_dss)": "ImageDataParameter.normalize",
+    "gklz1982/caffe-yolov2": """BoxData DataParameter.side DetectionOutputParameter.biases
+        DetectionOutputParameter.coords EvalDetection""",
     "eric612/MobileNet-YOLO": """LaneData RegionLoss SegmentationEvaluate YoloSeg Yolov3
-        gaussian_box""",
+        TransformationParameter.resize_param[] gaussian_box seg_scales single_class train_diffcult
+        yolo_data_jitter yolo_data_type""",
     "facebookarchive/C3D": """VideoSegmentationData VideoWithVoxelTruthData VoxelSoftmax
         num_truth_channels truth_scale""",
-    "lmb-freiburg/flownet2": "FlowAugmentation FlowWarp GenerateAugmentationParameters",
-    "twhui/LiteFlowNet": """ChannelNorm DataAugmentation ExpMax Grid NegSquare Warp
-        augmentation_param""",
+    "lmb-freiburg/flownet2": """AugmentationParameter.rotate AugmentationParameter.squeeze
+        AugmentationParameter.translate AugmentationParameter.zoom Correlation1D CustomData
+        DataParameter.encoding DataParameter.slice_point FlowAugmentation
+        GenerateAugmentationParameters chromatic_eigvec coeff_schedule_param preselection_file
+        preselection_label rand_permute rand_permute_seed""",
+    "bryanyzhu/Hidden-Two-Stream": "CharbonnierLoss MultiFrameData border_ratio ssim_loss_param",
     "OpenPose (CMU-Perceptual-Computing-Lab/caffe_train)": "CPMData cpm_transform_param",
     "waifu2x-caffe (lltcggie/caffe)": "CropCenter",
     "NVIDIA/caffe": """DetectNetTransformation detectnet_augmentation_param

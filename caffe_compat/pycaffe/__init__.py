@@ -15,9 +15,9 @@ _NAMES = {
     ".net": "Net",
     ".net_spec": "NetSpec params to_proto",
     ".notebook": "summary",
-    ".session": """Layer Timer has_nccl init_log layer_type_list log set_device set_mode_cpu
-        set_mode_gpu set_multiprocess set_random_seed set_solver_count set_solver_rank solver_count
-        solver_rank""",
+    ".session": """Layer Timer has_nccl init_log layer_type_list log set_device
+        set_logging_disabled set_mode_cpu set_mode_gpu set_multiprocess set_random_seed
+        set_solver_count set_solver_rank solver_count solver_rank""",
     ".solver": """AdaDeltaSolver AdaGradSolver AdamSolver NesterovSolver RMSPropSolver SGDSolver
         Solver get_solver""",
     ".vectors": "Blob BlobVec BoolVec DtypeVec IntVec LayerVec NetVec RawBlobVec StringVec",

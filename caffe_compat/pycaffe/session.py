@@ -69,6 +69,11 @@ def init_log(level: int = 0, stderr: bool = True) -> None:
     glog.log.setLevel(logging.INFO + 10 * level if stderr else logging.ERROR)
 
 
+def set_logging_disabled() -> None:
+    """FlowNet's scripts call this."""
+    init_log(stderr=False)
+
+
 def ensure_log() -> None:
     """Like Caffe, log to stderr, unless the program has set up logging of its own."""
     if not glog.log.hasHandlers():

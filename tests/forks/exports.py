@@ -29,6 +29,7 @@ def follows_definition(kind, options, definition, *bottoms):
         arrays = (seeded(f"x{i}", x) if isinstance(x, tuple) else x for i, x in enumerate(bottoms))
         inputs = [torch.tensor(x, dtype=torch.float32, requires_grad=True) for x in arrays]
         y = function(*inputs)
-        y.backward(torch.tensor(seeded("diff", y.shape)).float())
+        if y.requires_grad:
+            y.backward(torch.tensor(seeded("diff", y.shape)).float())
         results.append([y.detach(), *(x.grad for x in inputs)])
     torch.testing.assert_close(*results, rtol=1e-5, atol=1e-5, equal_nan=True)

@@ -1,4 +1,7 @@
-"""FlowNet. But for Mean, its layers are held to definitions written from its GPU source."""
+"""FlowNet and its heirs. A layer with no CPU code is held to a definition from its GPU source.
+
+The judge called flownet has LiteFlowNet's, OSVOS's, ArcFace's and caffe_ocr's layers built into it.
+"""
 
 import math
 import struct
@@ -11,9 +14,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from caffe_compat import CaffeError
+import caffe_compat as caffe
+from caffe_compat import TEST, CaffeError
 
-from ..compare import seeded
+from ..compare import layer_matches_caffe, layer_net, net_matches_caffe, seeded
+from ..convert.test_torch_source import source_matches_net
 from ..nets import GAUSSIAN, conv, dims, inputs, layer, loaded, run, write_solver
 from .exports import exports_match, follows_definition, module_of
 from .test_text import matches
@@ -107,11 +112,11 @@ def test_resample(kind, size, antialias):
         def value(row, column):
             y, x = row * fy + fx / 2 - 0.5, column * fx + fy / 2 - 0.5
             if kind == "NEAREST":
-                return image[..., round(y), round(x)]
+                return image.detach()[..., round(y), round(x)]
             w = torch.tensor(
                 [[weight(ay * (y - v)) * weight(ax * (x - u)) for u in range(9)] for v in range(7)]
             )
-            return (image * w).sum((2, 3)) / (w.sum() or 1)
+            return (image.detach() * w).sum((2, 3)) / (w.sum() or 1)
 
         return grid(value, *size)
 
@@ -138,6 +143,116 @@ def test_resample(kind, size, antialias):
 def test_l1_loss(options, definition):
     block = f"l1_loss_param {{ {options} }}"
     follows_definition("L1Loss", block, lambda a, b: definition((a - b).nan_to_num()), FLOW, HOLED)
+
+
+# Whole pixels, the edges and the overhang past the last of them, and places well outside.
+STEPS = np.round(seeded("steps", FLOW) * 6) / 4
+PLACES = STEPS + np.mgrid[:7, :9][::-1]
+IMAGE = (2, 3, 7, 9)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "bottoms"),
+    [
+        ("FlowWarp", "", [IMAGE, STEPS]),
+        ("FlowWarp", "", [IMAGE, FLOW]),
+        ("ChannelNorm", "", [seeded("x", IMAGE) * (STEPS[:, :1] > 0)]),
+        ("Accum", "", [(2, 1, 3, 9), (2, 2, 7, 4)]),
+        ("Accum", "accum_param { size_divisible_by: 4 }", [FLOW]),
+        ("Accum", "accum_param { size_divisible_by: 7 }", [FLOW]),
+        ("Accum", "accum_param { top_height: 8 top_width: 12 }", [FLOW]),
+        ("Accum", "accum_param { have_reference: true }", [FLOW, (1, 1, 5, 11)]),
+    ],
+)
+def test_flownet_2(kind, options, bottoms):
+    layer_matches_caffe(kind, options, *bottoms, fork="flownet")
+
+
+def test_liteflownets_warp_takes_places():
+    layer_matches_caffe("Warp", "", IMAGE, PLACES, fork=("liteflownet", "flownet"))
+    net_matches_caffe(inputs(x=IMAGE) + layer("Grid", "x -> y"), fork=("liteflownet", "flownet"))
+
+
+def test_a_grid_tells_the_warps_apart():
+    image, steps = torch.tensor(seeded("x", IMAGE)).float(), torch.tensor(STEPS).float()
+    text = inputs(x=IMAGE, flow=FLOW)
+    by_flow = module_of(text + layer("Warp", "x flow -> y"))(image, steps)
+    text += layer("Grid", "flow -> grid") + layer("Eltwise", "flow grid -> places")
+    by_places = module_of(text + layer("Warp", "x places -> y"))(image, steps)
+    inside = ((PLACES >= 0) & (np.reshape([8, 6], (2, 1, 1)) >= PLACES)).all(1, keepdims=True)
+    torch.testing.assert_close(by_flow, by_places * torch.tensor(inside))
+
+
+def test_flow_warp_may_fill_with_nan():
+    flow = torch.zeros(1, 2, 1, 4)
+    flow[0, 0, 0] = torch.tensor([-0.1, math.nan, 1.9, 1])
+    options = "flow_warp_param { fill_value: NOT_A_NUMBER }"
+    text = layer_net("FlowWarp", options, (1, 1, 1, 4), (1, 2, 1, 4))[0]
+    y = module_of(text)(torch.arange(4.0).view(1, 1, 1, 4), flow)
+    np.testing.assert_array_equal(y.flatten(), [np.nan, np.nan, 3, np.nan])
+    source_matches_net(text)
+
+
+def test_liteflownets_kernels():
+    follows_definition("NegSquare", "", lambda x: -x * x, IMAGE)
+    follows_definition(
+        "ExpMax",
+        "expmax_param { base: 2 scale: 3 shift: 1 }",
+        lambda x: 2 * 8 ** (x - x.max(1, keepdim=True).values.detach()),
+        IMAGE,
+    )
+
+
+def centring(options, shape=IMAGE, path="net.prototxt", weights=None):
+    block = f"augmentation_param {{ augment_during_test: true {options} }}"
+    Path(path).write_text(inputs(x=shape) + layer("DataAugmentation", "x -> y", block))
+    return caffe.Net(path, TEST, weights=weights)
+
+
+@pytest.mark.parametrize(("per_pixel", "axes"), [("true", (0, 1)), ("false", (0, 1, 3, 4))])
+def test_the_mean_is_that_of_the_first_passes_and_loads_at_any_size(per_pixel, axes):
+    options, batches = f"recompute_mean: 2 mean_per_pixel: {per_pixel}", seeded("x", (3, *IMAGE))
+    net = centring(options)
+    for count, x in zip((1, 2, 2), batches, strict=True):
+        mean = batches[:count].mean(axes, keepdims=True)[0]
+        np.testing.assert_allclose(net.forward(x=x)["y"], x - mean, atol=1e-6)
+    net.save("w.caffemodel")
+    again = centring(options, weights="w.caffemodel").forward(x=x)["y"]
+    np.testing.assert_array_equal(again, net.blobs["y"].data)
+    zeros = np.zeros((1, 3, 1, 2))
+    small = centring(options, zeros.shape, weights="w.caffemodel").forward(x=zeros)["y"]
+    np.testing.assert_allclose(-small[0, :, 0, 1], batches[:2].mean((0, 1, 3, 4)), atol=1e-6)
+    np.testing.assert_allclose(centring("", weights="w.caffemodel").forward(x=x)["y"], x, atol=1e-6)
+    with pytest.raises(CaffeError, match="its blobs are"):
+        centring(options, FLOW, weights="w.caffemodel")
+
+
+def test_the_crop_is_central_and_stops_short_of_the_edge():
+    options = "crop_height: 7 crop_width: 4 mean: [1, 2, 3] mean_per_pixel: false"
+    x = seeded("x", IMAGE)
+    expected = (x[..., 2:6] + x[..., 3:7]) / 2 - np.reshape([1, 2, 3], (3, 1, 1))
+    expected[:, :, 6] = 0.95 * expected[:, :, 6] + 0.05 * expected[:, :, 5]
+    np.testing.assert_allclose(centring(options).forward(x=x)["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "bottoms", "cause"),
+    [
+        ("FlowWarp", "", [IMAGE, IMAGE], "must be 2 x 2 x 7 x 9, not 2 x 3 x 7 x 9"),
+        ("Accum", "accum_param { have_reference: true }", [FLOW], "besides any reference"),
+        ("ChannelNorm", "", [(2, 3)], "four axes"),
+        (
+            "DataAugmentation",
+            "augmentation_param { crop_width: 10 crop_height: 1 }",
+            [FLOW],
+            "crop",
+        ),
+        ("DataAugmentation", "augmentation_param { zoom {} }", [FLOW], "from lmb-freiburg"),
+    ],
+)
+def test_refusals(kind, options, bottoms, cause):
+    with pytest.raises(CaffeError, match=rf"net\.prototxt:\d+: .*{cause}"):
+        module_of(layer_net(kind, options, *bottoms)[0])
 
 
 def test_an_eltwise_of_one_bottom_scales_it():
@@ -201,3 +316,17 @@ def test_flownet_exports():
     text += layer("Eltwise", "f -> g", "eltwise_param { coeff: 20 }")
     text += layer("Resample", "g -> h", "resample_param { height: 4 width: 5 }")
     exports_match(text + layer("Downsample", "a h -> y") + layer("Power", "h -> z"))
+
+
+@pytest.mark.parametrize("form", ["onnx", "py"])
+def test_flownet_2_exports(form):
+    """`convert` compares what it wrote with the net."""
+    options = "augmentation_param { recompute_mean: 9 crop_height: 4 crop_width: 5 }"
+    text = inputs(a=FLOW) + layer("DataAugmentation", "a -> b", options)
+    text += layer("Accum", "b a -> c", "accum_param { have_reference: true }")
+    text += layer("FlowWarp", "a c -> d") + layer("NegSquare", "d -> e") + layer("ExpMax", "e -> f")
+    text += layer("Grid", "f -> g") + layer("Eltwise", "f g -> h") + layer("ChannelNorm", "h -> y")
+    Path("net.prototxt").write_text(text)
+    caffe.Net("net.prototxt", TEST).save("w.caffemodel")
+    run(f"convert net.prototxt out.{form} -weights w.caffemodel")
+    assert Path(f"out.{form}").exists()

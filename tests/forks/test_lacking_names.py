@@ -56,6 +56,18 @@ def test_a_block_with_a_word_added_is_a_slip_only_in_caffes_layers(errors, kind,
     assert f"in BVLC Caffe{hint}" in error
 
 
+@pytest.mark.parametrize(
+    ("options", "fork"),
+    [
+        ("data_param { side: 13 }", "gklz1982/caffe-yolov2"),
+        ("transform_param { " + "resize_param {} " * 9 + "}", "eric612/MobileNet-YOLO"),
+    ],
+)
+def test_a_forks_field_is_not_taken_for_a_slip(errors, options, fork):
+    (error,) = errors(layer("Data", "-> x", options))
+    assert f"it is from {fork}" in error
+
+
 def test_a_fault_in_one_phase_names_it(errors):
     net = INPUT + conv("x -> c", 1, "kernel_size: 3")
     net += layer("EuclideanLoss", "c x -> loss", "include { phase: TRAIN }")

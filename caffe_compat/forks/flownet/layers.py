@@ -13,7 +13,7 @@ from ...proto.binary import Shape, describe
 from ...proto.definitions import LayerDefinition
 from ...proto.schema import FillerParameter, enum_name
 from ...rng.stream import RandomStream
-from . import flo, ops  # noqa: F401
+from . import centring, flo, ops  # noqa: F401
 
 
 def _diagonal(filler: FillerParameter, shape: Shape, stream: RandomStream) -> np.ndarray:
@@ -147,6 +147,62 @@ class Resample(OnImages):
         if len(self.param.bottom) == 1 and not all(size):
             raise self.error("it needs a height and a width, or a second bottom", "resample_param")
         return Op(ops.resample, size=size, method=method, antialias=options.antialias)
+
+
+@register_layer("Accum")
+class Accum(OnImages):
+    """Joins its bottoms at the size of the largest, at a larger one, or at that of a reference."""
+
+    honours, has_judge = ("accum_param",), True
+    bottoms = (1, MANY)
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        super().check_bottoms(*shapes)
+        joined = shapes[:-1] if self.param.accum_param.have_reference else shapes
+        if not joined or any(shape[0] != joined[0][0] for shape in joined):
+            raise self.error("besides any reference, it needs bottoms with one number of items")
+
+    def op(self) -> Op:
+        options = self.param.accum_param
+        return Op(
+            ops.accumulate,
+            size=(options.top_height, options.top_width),
+            multiple=options.size_divisible_by,
+            has_reference=options.have_reference,
+        )
+
+
+@register_layer("ChannelNorm")
+class ChannelNorm(OnImages):
+    """The length of each pixel's vector of channels."""
+
+    has_judge = True
+    caffe_backward_reads = "both"
+
+    def op(self) -> Op:
+        return Op(ops.channel_norm)
+
+
+class Warping(OnImages):
+    """Samples an image where a second bottom, of an x and a y for each pixel, says."""
+
+    bottoms = (2, 2)
+    caffe_backward_reads = "bottom"
+
+    def check_bottoms(self, *shapes: Shape) -> None:
+        super().check_bottoms(*shapes)
+        image, flow = shapes
+        if flow != (needed := (image[0], 2, *image[2:])):
+            raise self.error(f"its second bottom must be {describe(needed)}, not {describe(flow)}")
+
+
+@register_layer("FlowWarp")
+class FlowWarp(Warping):
+    honours, has_judge = ("flow_warp_param",), True
+
+    def op(self) -> Op:
+        is_zero = enum_name(self.param.flow_warp_param, "fill_value") == "ZERO"
+        return Op(ops.warp, fill=0 if is_zero else math.nan)
 
 
 @register_layer("L1Loss")

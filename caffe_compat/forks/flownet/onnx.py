@@ -1,6 +1,7 @@
 """FlowNet's layers in ONNX."""
 
 from ...convert.onnx.sizes import NEED_FIXED_IMAGE
-from .layers import Correlation, Downsample, Resample
+from .centring import DataAugmentation
+from .layers import Accum, Correlation, Downsample, Resample
 
-NEED_FIXED_IMAGE.extend([Correlation, Downsample, Resample])
+NEED_FIXED_IMAGE.extend([Accum, Correlation, DataAugmentation, Downsample, Resample])

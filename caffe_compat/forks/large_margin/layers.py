@@ -14,21 +14,27 @@ from ...proto.binary import Shape, describe
 from .ops import LargeMarginLinear
 
 
-class Annealed(Indexed):
-    """Takes rows and their labels, and changes a margin with the count of its forward passes."""
+class Margin(Indexed):
+    """Takes rows and their labels."""
 
-    bottoms, tops = (2, 2), (1, 2)
+    bottoms = (2, 2)
     second_bottom = "index"
     fault = Classifying.fault
-    passes: Tensor
-
-    def count_from(self, iteration: int) -> None:
-        self.register_buffer("passes", torch.tensor([iteration]), persistent=False)
 
     def check_bottoms(self, *shapes: Shape) -> None:
         if len(shapes[0]) < 2 or shapes[0][0] != math.prod(shapes[1]):
             given = " and ".join(map(describe, shapes))
             raise self.error(f"it needs one label for each item, but its bottoms are {given}")
+
+
+class Annealed(Margin):
+    """Its margin changes with the count of its forward passes."""
+
+    tops = (1, 2)
+    passes: Tensor
+
+    def count_from(self, iteration: int) -> None:
+        self.register_buffer("passes", torch.tensor([iteration]), persistent=False)
 
     def op_tensors(self) -> dict[str, Tensor]:
         return super().op_tensors() | {"passes": self.passes}

@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from ..extensions import field_named
+from ..homes import fork_of
 from ..schema import ADDED, repeats
 from .misplaced import Place, unknown_field
 from .syntax.tree import Block, Fault, Field, Word
@@ -24,7 +25,7 @@ def fill(message: Message, block: Block, strict: bool, outer: Place = ()) -> Ite
         if len(written.values) > 1 and field.full_name in ADDED.lists:
             field = field_named(message.DESCRIPTOR, ADDED.lists[field.full_name])
         if not repeats(field):
-            if fault := _once(written, first_lines.get(field.name)):
+            if fault := _once(written, first_lines.get(field.name), message.DESCRIPTOR.name):
                 yield fault
                 continue
             first_lines[field.name] = written.line
@@ -39,8 +40,10 @@ def fill(message: Message, block: Block, strict: bool, outer: Place = ()) -> Ite
                 yield fault
 
 
-def _once(written: Field, first_line: int | None) -> Fault | None:
+def _once(written: Field, first_line: int | None, owner: str) -> Fault | None:
     if first_line:
+        if fork := fork_of(f"{owner}.{written.name}[]"):
+            return Fault(written.line, f"{written.name} is given more than once{fork}", True)
         return Fault(
             written.line, f"{written.name} is already given on line {first_line}; keep one"
         )

@@ -34,7 +34,7 @@ _CAFFES_WORD = {
 def unknown_field(written: Field, place: Place) -> Fault:
     name, kind = written.name, place[-1][0]
     cause = f'{kind.name} has no field "{excerpt(name)}" in BVLC Caffe'
-    slip, fork = _slip(name, place), fork_of(name)
+    slip, fork = _slip(name, place), fork_of(name) or fork_of(f"{kind.name}.{name}")
     if not fork and kind.name == "LayerParameter" and name.endswith("_param"):
         joint = " If" if slip.endswith("?") else "; if"
         advice = f"{joint} the layer is your own, register it first (--layers FILE)"

@@ -1,0 +1,1 @@
+"""ArcFace's margin, which adds to AM-Softmax."""

@@ -1,0 +1,1 @@
+"""LiteFlowNet, which adds to FlowNet 2."""

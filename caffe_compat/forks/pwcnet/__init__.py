@@ -1,0 +1,1 @@
+"""PWC-Net, which adds to FlowNet 2."""
