@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from ..data.records import Records
 from ..data.standard import locate_data
 from ..data.transform import Batch, transform_of
 from ..data.windows import Windows
-from ..files import Output
+from ..files import Output, set_aside
 from ..glog import log
 from ..proto.binary import Shape, describe
 from ..proto.schema import enum_name
@@ -311,16 +312,24 @@ class HDF5Output(Writer):
             raise self.error(f"its bottoms, {given}, must have as many items")
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
-        path = self.param.hdf5_output_param.file_name
+        path = Path(self.param.hdf5_output_param.file_name)
         if not self.written:
             Output(path).write([])  # sets an earlier run's file aside
+        elif _rows_in(path) > self.written:  # from after the snapshot that this run resumed
+            shutil.copy(set_aside(path)[path], path)
         with open_hdf5(path, "a" if self.written else "w") as file:
             for name, x in zip(("data", "label"), bottoms, strict=True):
                 rows = x.detach().float().cpu().numpy()[(..., *[None] * (4 - x.ndim))]
                 if name not in file:
                     file.create_dataset(name, data=rows[:0], maxshape=(None, *rows.shape[1:]))
-                # Rows from after a snapshot are replaced, as the resumed run makes them again.
                 file[name].resize(min(len(file[name]), self.written) + len(rows), 0)
                 file[name][-len(rows) :] = rows
         self.written += len(rows)
         return ()
+
+
+def _rows_in(path: Path) -> int:
+    if not path.exists():
+        return 0
+    with open_hdf5(path) as file:
+        return len(file.get("data", ()))

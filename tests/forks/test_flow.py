@@ -291,9 +291,9 @@ def test_flo_files_are_read_and_written():
     ],
 )
 def test_a_resumed_run_writes_what_an_unbroken_one_does(kind, wiring, options):
-    def written():
+    def written(folder="out"):
         if kind == "HDF5Output":
-            with h5py.File("out/x.h5") as file:
+            with h5py.File(f"{folder}/x.h5") as file:
                 return file["data"][:].tolist()
         return {x.name: x.read_bytes()[-64:] for x in Path("out").iterdir()}  # past any date
 
@@ -306,6 +306,9 @@ def test_a_resumed_run_writes_what_an_unbroken_one_does(kind, wiring, options):
     run(f"{command} -snapshot run_iter_2.solverstate")
     assert len(unbroken) >= 4
     assert written() == unbroken
+    if kind == "HDF5Output":  # a shorter branch loses none of the first run's rows
+        run(f"{command} -snapshot run_iter_2.solverstate --set max_iter=3")
+        assert written("out/set-aside/2") == unbroken != written()
 
 
 def test_flownet_exports():
