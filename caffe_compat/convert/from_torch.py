@@ -18,6 +18,7 @@ from ..proto.text.files import write_text
 from .job import blob_names
 from .target import Target
 from .tracing.builder import Unsupported
+from .tracing.names import name_layers
 from .tracing.sizes import fitted
 from .tracing.trace import Aim, Trace
 from .tracing.tracer import tensors_in
@@ -95,6 +96,7 @@ def lowered(
         trace = fitted(Trace(module, named, aim=aim))
     except Unsupported as causes:
         raise CaffeError(*(f"{kind}: {cause}" for cause in causes.args)) from None
+    name_layers(trace.param, trace.outputs, aim.target)
     return CaffeModel(trace.param, trace.outputs, max(map(trace.difference, trials)))
 
 

@@ -74,4 +74,5 @@ def as_model(converted: CaffeModel, source: str) -> Model:
         for layer in converted.param.layer
     )
     weights = Weights.of(NetParameter(name=converted.param.name), layers, source)
-    return Model(NetDefinition(converted.definition, Origin(Source(source))), weights)
+    definition = NetDefinition(converted.definition, Origin(Source(source)))
+    return Model(definition, weights if weights.holders() else None)

@@ -21,6 +21,7 @@ from caffe_compat.load import load_net
 from caffe_compat.proto.definitions import read_net
 
 from ..nets import REPOSITORY
+from . import onnx_graphs
 from .onnx_nodes import cases, forms, verdict
 
 IMAGE = "float[1, 4, 8, 8] x"
@@ -137,6 +138,13 @@ KERNEL = {"w": (6, 4, 3, 3)}
         ("y = Identity (x)", 9, {}, "Split"),
         ("y = Softmax (x)", 11, {}, "Flatten Softmax Reshape"),
         ("y = Softmax <axis = 1> (x)", 13, {}, "Softmax"),
+        ("t = Transpose <perm = [0, 3, 2, 1]> (x) s = Softmax <axis = 3> (t) y = Transpose <perm = [0, 3, 2, 1]> (s)", 11, {}, "Softmax"),
+        ("y, mask = Dropout (x)", 9, {}, "Dropout"),
+        ("y = Relu (c) c = Conv (x, w)", 13, KERNEL, "Convolution ReLU"),
+        ("y = ConvTranspose <strides = [2, 2], output_padding = [1, 1]> (x, w)", 13, {"w": (4, 2, 3, 3)}, "Deconvolution"),
+        ("y = Upsample <scales = [1.0, 1.0, 2.0, 2.0]> (x)", 7, {}, "Deconvolution"),
+        ("y = BatchNormalization <spatial = 1> (x, a, b, b, a)", 7, {"a": (4,), "b": (4,)}, "BatchNorm Scale"),
+        ("[_nodes] y = Relu (x)", 13, {}, "ReLU"),
     ],
 )  # fmt: skip
 def test_exporters_idioms_become_the_shortest_layers(body, opset, stored, expected):
@@ -155,6 +163,11 @@ def test_exporters_idioms_become_the_shortest_layers(body, opset, stored, expect
         ("y = DepthToSpace <blocksize = 2> (x)", 13, {}),
         ("y = Clip <min = 0.0, max = 6.0> (x)", 9, {}),
         ("a, b = Split <axis = 1, split = [1, 3]> (x) y = Mul (a, b)", 11, {}),
+        ("n = BatchNormalization (x, a, b, c, a) y = BatchNormalization (n, a, b, c, b)", 13, dict.fromkeys("abc", (4,))),
+        ('y = Pad <mode = "reflect"> (x, s)', 13, {"s": [0, 1, 2, 0, 0, 1, -1, 0]}),
+        ("t = Transpose <perm = [0, 1, 3, 2]> (x) m = MatMul (x, t) s = Softmax (m) y = MatMul (s, x)", 13, {}),
+        ("y = MatMul (x, w)", 13, {"w": (4, 8, 3)}),
+        ("t = Tile (x, n) y = Resize (t, , s)", 13, {"n": [1, 1, 5, 5], "s": [1, 1, 0.7, 0.9]}),
         ("y = Slice <starts = [1], ends = [-1], axes = [2]> (x)", 9, {}),
     ],
 )  # fmt: skip
@@ -189,15 +202,27 @@ def test_a_sample_of_onnxs_node_tests_pass_or_are_refused_by_name(tmp_path):
     assert list(outcomes.values()).count("passed") > len(outcomes) / 2
 
 
-def test_half_precision_weights_are_widened_exactly():
-    half = weights("w", (2, 4, 1, 1)).astype(np.float16)
-    net = read(model("y = Conv (x, w)", "float16[1, 4, 8, 8] x", w=half))
-    assert np.array_equal(net.sequence[1].blobs[0].detach(), half.astype(np.float32))
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_is_right_or_refused(seed):
+    outcome, text = onnx_graphs.verdict(seed, ("caffe", "opencv", "forks")[seed % 3])
+    assert outcome in ("passed", "refused"), text
+
+
+@pytest.mark.parametrize("kind", ["float16", "double"])
+def test_other_floats_become_float32(kind):
+    source, values = model("y = Conv (x, w)", f"{kind}[1, 4, 8, 8] x"), weights("w", (2, 4, 1, 1))
+    source.graph.initializer.append(numpy_helper.from_array(values := values.astype(kind), "w"))
+    assert np.array_equal(read(source).sequence[1].blobs[0].detach(), values.astype(np.float32))
 
 
 def test_an_input_of_bytes_that_is_cast_becomes_one_of_floats():
-    read(model("f = Cast <to = 1> (x) y = Sigmoid (f)", "uint8[1, 4] x"))
-    assert types() == "Sigmoid"
+    read(model("t = Transpose <perm = [0, 2, 1]> (x) y = Cast <to = 1> (t)", "uint8[1, 4, 1] x"))
+    assert types() == "Reshape"
+
+
+@pytest.mark.parametrize("body", ["y = Relu (x)", "y = Identity (x)"])
+def test_an_input_may_be_an_output_too(body):
+    assert set(read(model(body, outputs="x, y")).outputs) == {"x_2", "y"}
 
 
 def test_functions_are_inlined():
@@ -209,6 +234,48 @@ def test_a_free_batch_is_followed():
     net = read(classifier("float[N, 4, 8, 8] x"))
     assert net.shapes[0] == (1, 4, 8, 8)
     assert_same(net, (3, 4, 8, 8))
+
+
+def test_a_free_batch_that_is_not_followed_is_fixed():
+    body = "t = Transpose <perm = [1, 0]> (x) y = Reshape (t, s)"
+    net = read(model(body, "float[N, 2] x", s=[2, -1]))
+    with pytest.raises(CaffeError, match="must_be_1"):
+        blobs_of(net, {"x": weights("x", (5, 2))})
+
+
+BRANCHES = """
+    c = Conv (x, w)
+    r = Relu (c)
+    a, b, unused = Split <axis = 2, num_outputs = 3> (r)
+    y = Softsign (b)
+    d = Conv (b, v)
+    z = Relu (d)
+"""
+
+
+def test_names_and_order_suit_opencv():
+    """tools/sweep_onnx.py asks OpenCV itself."""
+    read(model(BRANCHES, opset=18, outputs="a, y, z", v=(2, 6, 1, 1), **KERNEL), runtime="opencv")
+    layers = read_net("net.prototxt").param.layer
+    tops = {x.top[0] if x.type == "Convolution" else x.name: x.top for x in layers}
+    assert len(tops) == len(layers)
+    assert [tops[name] for name in "ayz"] == [["a"], ["y"], ["z"]]
+    assert layers[-1].type != "Silence"
+
+
+@pytest.mark.parametrize(
+    ("how", "rounding", "old", "new"),
+    [("asymmetric", "floor", 14, 46), ("half_pixel", "round_prefer_ceil", 20, 6)],
+)
+def test_nearest_breaks_ties_as_onnx_runtime_does(how, rounding, old, new):
+    options = f'coordinate_transformation_mode = "{how}", nearest_mode = "{rounding}"'
+    body = f"y = Resize <{options}> (x, , , s)"
+    assert_same(read(model(body, f"float[1, 1, {old}] x", s=[1, 1, new])))
+
+
+def test_an_average_is_right_where_caffe_drops_a_window_that_starts_in_the_pad():
+    body = "y = AveragePool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (x)"
+    assert_same(read(model(body, "float[1, 2, 5, 5] x", 22), runtime="opencv"))
 
 
 def test_free_sizes_are_asked_for():
@@ -303,10 +370,12 @@ def doubling(levels):
         ("y = Relu (x)", {"inputs": "float[1, 4, 1000000, 1000000] x"}, "the limit is"),
         ("y = own.F40 (x)", {"functions": doubling(40)}, "more than 100,000 nodes"),
         ("c = Loop (n, , a) <body = g (i, k, v) => (k, w) { w = Concat <axis = 0> (v, v) }> y = Add (x, c)", {"n": 99, "a": (8,)}, "Loop"),
-        ("y = Relu (x)", {"opset": 7}, "too old"),
+        ("y = Relu (x)", {"opset": 6}, "too old"),
         ("y = Relu (x)", {"opset": 99}, "upgrade"),
         ("y = Add (x, z) z = Relu (y)", {}, "damaged"),
-        ("y = Relu (z) z = Relu (y)", {}, "reads no input"),
+        ("y = Relu (z) z = Relu (y)", {}, "nodes are in a cycle"),
+        ("y = Relu (w)", KERNEL, "reads no input"),
+        ("t = Transpose (x) y = MatMul (x, t)", {"inputs": "float[512, 512] x"}, "terms in the whole net"),
         ("y = Conv (x, w)", {"w": (6, 5, 3, 3)}, '"y" (Conv)'),
         ("y = Gather (w, x)", {"inputs": "int64[1, 4] x", "w": (5, 2)}, "the input of Gather"),
     ],

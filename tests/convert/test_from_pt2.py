@@ -11,7 +11,7 @@ from caffe_compat import to_torch
 from caffe_compat.proto.definitions import read_net
 
 from ..nets import assert_close, refusal, run
-from .test_from_torch import Custom, conv, filled, noise
+from .test_from_torch import Custom, conv, filled, noise, of
 
 
 def forward(m, x):
@@ -59,6 +59,25 @@ def test_a_program_is_cut_at_a_submodule_and_keeps_its_size(program):
     run("convert m.pt2 m.prototxt --outputs body")
     assert_close(to_torch("m.prototxt", "m.caffemodel")(noise()), MODULE.body(noise()), 1e-5)
     assert "exported for an input of" in refusal("convert m.pt2 b.prototxt --input-shape 4,9,9")
+
+
+def without_weights(x):
+    y = F.interpolate(F.leaky_relu(x), None, 2, "nearest-exact")
+    return F.adaptive_max_pool2d(F.interpolate(y, (5, 5), None, "bilinear", antialias=True), 2)
+
+
+def test_defaults_and_other_results_of_atens_operators():
+    torch.export.save(torch.export.export(of(without_weights), (noise(),)), "m.pt2")
+    run("convert m.pt2 m.prototxt")
+    net = to_torch("m.prototxt", "m.caffemodel")
+    assert_close(net(-noise().abs()).detach(), without_weights(-noise().abs()), 1e-5)
+
+
+def test_a_program_without_weights_gives_only_a_net():
+    torch.export.save(torch.export.export(nn.LeakyReLU(), (noise(),)), "m.pt2")
+    run("convert m.pt2 m.prototxt")
+    assert_close(to_torch("m.prototxt")(noise()), F.leaky_relu(noise()), 1e-6)
+    assert not Path("m.caffemodel").exists()
 
 
 def test_nothing_in_the_file_is_run(program):

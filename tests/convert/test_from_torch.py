@@ -231,7 +231,7 @@ def partly_overwritten(x):
         (of(lambda x: x if x.sum() else -x), "bool"),
         (of(lambda x: x / x.sum().item()), "item"),
         (of(lambda x: x.max(1)[1].float()), "indices"),
-        (of(lambda x: x @ x[0, 0].flatten()[:7, None]), "matmul by anything but"),
+        (of(lambda x: x @ x[0, 0, 0]), "matmul by a vector"),
         (of(F.dropout), "dropout that stays on in eval mode"),
         (of(partly_overwritten), "partly overwritten"),
         (of(lambda x: torch.ones(3)), "must return tensors that come from its input"),

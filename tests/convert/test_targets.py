@@ -175,6 +175,11 @@ def test_what_lies_beyond_the_outputs_need_not_convert():
         from_torch(module, x, outputs="boddy")
 
 
+def test_for_opencv_an_output_has_a_layer_of_its_name_and_is_not_overwritten():
+    model = from_torch(nn.Sequential(conv(), nn.ReLU()), noise(), target="opencv", outputs="1")
+    assert [(x.name, *x.top) for x in model.param.layer[1:]] == [("0", "0"), ("1", "1")]
+
+
 def test_a_caffe_net_is_checked_against_the_target():
     pool = layer("Pooling", "a -> b", "pooling_param { kernel_size: 2 round_mode: FLOOR }")
     permute = layer("Permute", "b -> c", "permute_param { order: 1 }")

@@ -21,7 +21,7 @@ from ...rng.stream import RandomStream
 from ..onnx.composites import KEY, TYPES, VERSION, Composite, bare
 from ..target import Target
 from ..tracing.builder import Blob, Builder, operation
-from .ends import reads
+from .ends import needed
 from .operators import OPERATORS
 from .values import Budget, has_graphs
 
@@ -100,38 +100,17 @@ def with_restored(
 
     A layer that the target lacks is left as operators, if those can be read.
     """
-    graph, restored = model.graph, {}
-    makers = {name: node for node in graph.node for name in node.output}
-    places = {x.name: 0.0 for x in graph.input} | {
-        name: i for i, node in enumerate(graph.node, 1) for name in node.output
-    }
-    placed = [(float(i), node) for i, node in enumerate(graph.node, 1)]
+    nodes, fed = list(model.graph.node), {x.name for x in model.graph.input}
+    made, restored = {name for node in nodes for name in node.output}, {}
     for each in found:
-        layer = each.layer
-        if not (layer.top and layer.bottom and all(name in places for name in layer.bottom)):
-            continue
-        is_cut_off = any(x.name in layer.top for x in graph.input)
-        if not is_cut_off and (not target.obstacles(layer) or not _is_readable(layer, makers)):
-            place = max(places[name] for name in layer.bottom)
-            placed.append((place, each.node))
-            places |= dict.fromkeys(layer.top, place)
-            restored[layer.top[0]] = each
-    replaced = {top for each in restored.values() for top in each.layer.top}
-    needed, nodes = {x.name for x in graph.output}, []
-    for _, node in sorted(placed, key=lambda pair: pair[0])[::-1]:
-        if needed & (set(node.output) if node.domain == KEY else set(node.output) - replaced):
-            needed.update(reads(node))
-            nodes.append(node)
-    return nodes[::-1], restored
-
-
-def _is_readable(layer: LayerParameter, makers: Mapping[str, NodeProto]) -> bool:
-    """Whether its tops are computed, and by operators that have counterparts."""
-    waiting, seen = list(layer.top), set(layer.bottom)
-    while waiting:
-        if (name := waiting.pop()) not in seen and (node := makers.get(name)):
-            seen.add(name)
-            waiting += node.input
-            if node.op_type not in (*OPERATORS, "Shape"):
-                return False
-    return seen.issuperset(layer.top)
+        tops, bottoms = each.layer.top, each.layer.bottom
+        if not (tops and bottoms and fed.isdisjoint(tops) and set(bottoms) - fed <= made):
+            continue  # the model was cut here
+        if target.obstacles(each.layer) and made.issuperset(tops):
+            spelling = (nodes[i].op_type for i in needed(nodes, tops, set(bottoms)))
+            if all(kind in (*OPERATORS, "Shape") for kind in spelling):
+                continue
+        made.update(tops)
+        restored[tops[0]] = each
+    nodes[:0] = (each.node for each in restored.values())
+    return [nodes[i] for i in needed(nodes, (x.name for x in model.graph.output), fed)], restored

@@ -1,8 +1,9 @@
 """Where a model starts and ends, and the shapes that it is fed."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
@@ -18,19 +19,30 @@ from .file import FLOATS, within
 class Input:
     shape: Shape
     free: Sequence[int]  # the axes whose size neither the model nor the user has fixed
-    element: int  # its type, as TensorProto numbers them
 
 
 def reads(node: NodeProto) -> list[str]:
     """Its inputs, and those of any graphs inside it."""
-    inner = (graph for x in node.attribute if x.HasField("g") for graph in within(x.g, GraphProto))
-    names = [name for x in inner for name in _names_read(x)]
-    return list(filter(None, [*node.input, *names]))
+    names = [name for x in within(node, NodeProto) for name in x.input]
+    names += (x.name for graph in within(node, GraphProto) for x in graph.output)
+    return list(filter(None, names))
 
 
-def _names_read(graph: GraphProto) -> Iterator[str]:
-    yield from (name for node in graph.node for name in node.input)
-    yield from (output.name for output in graph.output)
+def needed(nodes: Sequence[NodeProto], outputs: Iterable[str], fed: Container[str]) -> list[int]:
+    """Which nodes lead from `fed` to `outputs`, in an order that can run. Not every file's can.
+
+    Of two that make a tensor, the first counts.
+    """
+    makers = {x: i for i in reversed(range(len(nodes))) for x in nodes[i].output if x not in fed}
+    sources, waiting = dict[int, list[int]](), [makers[x] for x in outputs if x in makers]
+    while waiting:
+        if (i := waiting.pop()) not in sources:
+            sources[i] = [makers[x] for x in reads(nodes[i]) if x in makers]
+            waiting += sources[i]
+    places: dict[int, int] = {}  # each keeps its own, unless it has to wait for a later one
+    for i in TopologicalSorter(sources).static_order():
+        places[i] = max([i, *(places[source] for source in sources[i])])
+    return sorted(places, key=lambda i: places[i])
 
 
 def cut(model: ModelProto, job: Job) -> dict[str, Input]:
@@ -46,18 +58,18 @@ def cut(model: ModelProto, job: Job) -> dict[str, Input]:
     if job.inputs:
         fed = [*_inner(model, fed, job), *(x for x in fed if x.name not in job.inputs)]
     outputs = list(dict.fromkeys(job.outputs or [x.name for x in graph.output]))
-    needed = _keep_needed(graph, outputs, set(job.inputs))
-    if unused := [name for name in job.inputs if name not in needed]:
+    read = _prune(graph, outputs, set(job.inputs))
+    if unused := [name for name in job.inputs if name not in read]:
         raise CaffeError(f'{job.source}: no output depends on "{printable(unused[0])}"')
     # In our own export, a recorded layer may read an input that no operator does.
-    if not (fed := [x for x in fed if x.name in needed or (_declared(x) and not job.cuts)]):
+    if not (fed := [x for x in fed if x.name in read or (_declared(x) and not job.cuts)]):
         kinds = ", ".join(sorted({node.op_type for node in graph.node}))
         raise CaffeError(f"{job.source}: it reads no input; {excerpt(kinds)} give only constants")
     given = _given(fed, job)
     inputs = {x.name: _input(x, given.get(x.name), graph, job) for x in fed}
     for field in "input", "output", "value_info":
         graph.ClearField(field)
-    graph.input.extend(helper.make_tensor_value_info(k, x.element, None) for k, x in inputs.items())
+    graph.input.extend(helper.make_tensor_value_info(x, TensorProto.FLOAT, None) for x in inputs)
     graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
     model.ir_version = max(model.ir_version, 4)  # from which on weights need not be inputs
     return inputs
@@ -77,18 +89,20 @@ def _inner(model: ModelProto, fed: Sequence[ValueInfoProto], job: Job) -> list[V
     return [found.get(info.name, info) for info in unknown]
 
 
-def _keep_needed(graph: GraphProto, outputs: Iterable[str], inputs: set[str]) -> set[str]:
-    needed = set(outputs)
+def _prune(graph: GraphProto, outputs: Sequence[str], inputs: set[str]) -> set[str]:
+    """Returns the tensors that are still read."""
+    kept = set(needed(list(graph.node), outputs, inputs))
+    read = set(outputs).union(*(reads(graph.node[i]) for i in kept))
     for i, node in reversed(list(enumerate(graph.node))):
-        if needed.isdisjoint(set(node.output) - inputs):
+        node.output[:] = [f"{name}/cut" if name in inputs else name for name in node.output]
+        if i not in kept:
             del graph.node[i]
-        else:
-            needed.update(reads(node))
-            node.output[:] = [f"{name}/cut" if name in inputs else name for name in node.output]
+        elif node.op_type == "Dropout" and read.isdisjoint(node.output[1:]):
+            del node.output[1:]  # its mask, whose shape old opsets leave open
     for i, tensor in reversed(list(enumerate(graph.initializer))):
-        if tensor.name not in needed:
+        if tensor.name not in read:
             del graph.initializer[i]
-    return needed
+    return read
 
 
 def _given(fed: Sequence[ValueInfoProto], job: Job) -> Mapping[str, Shape]:
@@ -112,7 +126,9 @@ def _declared(info: ValueInfoProto) -> Shape:
 
 def _input(info: ValueInfoProto, given: Shape | None, graph: GraphProto, job: Job) -> Input:
     name, tensor = printable(info.name), info.type.tensor_type
-    element = _element(info, graph, job)
+    if tensor.elem_type not in FLOATS and not (tensor.elem_type and _is_cast(info.name, graph)):
+        cause = "is no tensor of floats, as each of Caffe's blobs is"
+        raise CaffeError(f"{job.source}: {_described(info, graph)} {cause}")
     if not given and any(dim.HasField("dim_value") and not dim.dim_value for dim in _dims(info)):
         cause = "is empty; give it a size with --input-shape"
         raise CaffeError(f"{job.source}: {_described(info, graph)} {cause}")
@@ -129,19 +145,18 @@ def _input(info: ValueInfoProto, given: Shape | None, graph: GraphProto, job: Jo
         example = ",".join(str(size or 224) for size in sizes or (1, 3, 0, 0))
         hint = f"give it, as in --input-shape {name}={example}"
         raise CaffeError(f'{job.source}: the model leaves the shape of "{name}" open; {hint}')
-    return Input(shape, [axis for axis in free if not (given and axis)], element)
+    return Input(shape, [axis for axis in free if not (given and axis)])
 
 
-def _element(info: ValueInfoProto, graph: GraphProto, job: Job) -> int:
-    """Pixels that come as bytes, only to be cast, may as well come as floats."""
-    if info.type.tensor_type.elem_type in FLOATS:
-        return info.type.tensor_type.elem_type
-    readers = (node for node in graph.node if info.name in node.input)
-    are_casts = all(any(a.name == "to" and a.i in FLOATS for a in x.attribute) for x in readers)
-    if not (are_casts and info.type.HasField("tensor_type")):
-        cause = "is no tensor of floats, as each of Caffe's blobs is"
-        raise CaffeError(f"{job.source}: {_described(info, graph)} {cause}")
-    return TensorProto.FLOAT
+def _is_cast(name: str, graph: GraphProto) -> bool:
+    """Pixels that come as bytes, only to be cast to floats, may as well come as those."""
+    return all(
+        _is_cast(node.output[0], graph)
+        if node.op_type == "Transpose"
+        else any(x.name == "to" and x.i in FLOATS for x in node.attribute)
+        for node in graph.node
+        if name in node.input
+    )
 
 
 def _described(info: ValueInfoProto, graph: GraphProto) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
 from onnx.checker import ValidationError
 from onnx.external_data_helper import ExternalDataInfo, load_external_data_for_tensor
 from onnx.shape_inference import InferenceError
@@ -25,13 +25,12 @@ STANDARD = "", "ai.onnx"  # the domain of ONNX's own operators
 FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE
 # How ONNX's library says that a model makes no sense.
 DAMAGE = LookupError, RuntimeError, TypeError, ValueError, ValidationError, InferenceError
-_OLDEST_OPSET = 9
+_OLDEST_OPSET = 7  # as in ONNX Runtime
 _MOST_NODES = 100_000
-_HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
 def load(path: Path, output: Output) -> ModelProto:
-    """With its external data, no functions, and float32 in place of 16-bit floats."""
+    """With its external data, no functions, and float32 in place of other floats."""
     check_start(path)
     _check_size(path, path.stat().st_size)
     try:
@@ -44,7 +43,7 @@ def load(path: Path, output: Output) -> ModelProto:
         _check_node_count(model, path)
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
-        _widen(model)
+        _make_float32(model)
     except (DecodeError, RecursionError):
         raise unreadable(path, "model of ONNX's") from None
     except DAMAGE as error:
@@ -132,15 +131,16 @@ def _check_node_count(model: ModelProto, path: Path) -> None:
     _check_size(path, size)
 
 
-def _widen(model: ModelProto) -> None:
+def _make_float32(model: ModelProto) -> None:
     """Caffe computes in float32, so that is what the result is compared with."""
+    others = [TensorProto.FLOAT16, TensorProto.BFLOAT16]
+    if any(x.type.tensor_type.elem_type == TensorProto.DOUBLE for x in model.graph.input):
+        others.append(TensorProto.DOUBLE)  # in other models, doubles are for arithmetic on sizes
     for message in within(model):
-        if isinstance(message, TensorProto) and message.data_type in _HALVES:
+        if isinstance(message, TensorProto) and message.data_type in others:
             values = numpy_helper.to_array(message).astype(np.float32)
             message.CopyFrom(numpy_helper.from_array(values, message.name))
-        elif isinstance(message, TypeProto.Tensor) and message.elem_type in _HALVES:
+        elif isinstance(message, TypeProto.Tensor) and message.elem_type in others:
             message.elem_type = TensorProto.FLOAT
-        elif isinstance(message, NodeProto):
-            for attribute in message.attribute:
-                if attribute.name in ("to", "output_dtype") and attribute.i in _HALVES:
-                    attribute.i = TensorProto.FLOAT
+        elif isinstance(message, AttributeProto) and message.name in ("to", "output_dtype"):
+            message.i = TensorProto.FLOAT if message.i in others else message.i

@@ -1,7 +1,7 @@
 """An ONNX graph as a PyTorch module, for the tracer to lower to Caffe's layers."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from ...errors import CaffeError, excerpt, printable
 from ..onnx.composites import KEY
 from ..target import Target
 from ..tracing.builder import Unsupported, require
+from ..tracing.tracer import Scope
 from .composites import recorded, recorded_layer, with_restored
 from .constants import attributes, compute, is_constant
 from .ends import reads
@@ -28,20 +29,6 @@ Values = dict[str, Value]
 _MOST_INDICES = 2**20
 # How ONNX's libraries and torch say that a node's inputs or attributes make no sense.
 _FAULTS = Invalid, Failed, ArithmeticError, LookupError, RuntimeError, TypeError, ValueError
-
-
-class Step(nn.Module):
-    """The tracer names layers, and places refusals, by the module that is running."""
-
-    def __init__(self, kind: str) -> None:
-        super().__init__()
-        self.kind = kind
-
-    def _get_name(self) -> str:
-        return self.kind
-
-    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
 
 
 class Interpreter(nn.Module):
@@ -59,10 +46,10 @@ class Interpreter(nn.Module):
         found = list(recorded(model, self._constants, source)) if target else []
         nodes, self.restored = with_restored(model, found, target or Target())
         self._read = {x.name for x in model.graph.output}.union(*map(reads, nodes))
-        for node in _name([inner for outer in nodes for inner in within(outer, NodeProto)]):
-            self._modules[node.name] = Step(node.op_type)  # add_module takes no dots
+        every = _name([inner for outer in nodes for inner in within(outer, NodeProto)])
         self._nodes = [node for node in nodes if not self._folds(node)]
         self._folded = self._folding.spent
+        self._modules |= {x.name: Scope(x.op_type) for x in every}  # add_module takes no dots
 
     def _folds(self, node: NodeProto) -> bool:
         """Compute, once for all passes, a node that depends on no input."""
@@ -148,7 +135,7 @@ class Interpreter(nn.Module):
         parameters = inspect.signature(operator).parameters
         unknown = options.keys() - parameters.keys()
         require(not unknown, f"with {', '.join(sorted(unknown))}")
-        facts = {"opset": self._opset, "outputs": len(node.output)}
+        facts = {"opset": self._opset, "shapes": list(map(shape_of, types.values()))}
         result = operator(*operands, **options, **{k: facts[k] for k in facts if k in parameters})
         results = [result] if isinstance(result, Tensor) else result
         require(self._read.isdisjoint(node.output[len(results) :]), "with more outputs than one")

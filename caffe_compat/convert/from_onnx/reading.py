@@ -1,7 +1,7 @@
 """From the file to a verified net."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from math import prod
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from ...data.preprocessing import KEY, Preprocessing
 from ...errors import CaffeError, printable
@@ -21,13 +21,13 @@ from ..job import Job
 from ..model import Model
 from ..torch_models import as_model
 from ..tracing.builder import Unsupported
+from ..tracing.names import name_blobs, name_layers
 from ..tracing.sizes import fitted
 from ..tracing.trace import Aim, Trace
 from ..verify import trials, verify
 from .ends import Input, cut
 from .file import DAMAGE, damaged, load
 from .interpreter import Interpreter
-from .names import name_blobs
 from .runtime import Failed, run_model
 from .values import Budget, Invalid
 
@@ -57,17 +57,16 @@ def read_onnx(job: Job) -> tuple[Model, float]:
         raise damaged(path, error) from None
     if free := [(i, axis) for i, x in enumerate(inputs.values()) for axis in x.free]:
         trace = fitted(trace, free)
-    net, outputs = trace.param, [x.name for x in original.graph.output]
+    net, names = trace.param, (x.name for x in original.graph.output)
     net.name = original.graph.name
-    name_blobs(net, trace.labels, dict(zip(trace.outputs, outputs, strict=True)))
+    outputs = name_blobs(net, trace.labels, dict(zip(trace.outputs, names, strict=True)))
+    name_layers(net, outputs, job.aimed_at)
     _join_inputs(net, len(inputs))
     if not job.inputs:
         _carry_preprocessing(original, net.layer[0], job)
     model = as_model(CaffeModel(net, outputs, 0), job.source)
-    if not any(layer.blobs for layer in net.layer):
-        model = Model(model.definition, None)
     job.notes.extend(_size_notes(inputs))
-    return model, _difference(model, original, inputs, job)
+    return model, _difference(model, original, outputs, job)
 
 
 def _trace(module: Interpreter, inputs: Mapping[str, Input], job: Job) -> Trace:
@@ -104,14 +103,12 @@ def _size_notes(inputs: Mapping[str, Input]) -> Iterator[str]:
             yield f'The net is made for items of {size} in "{printable(name)}", and no other size'
 
 
-def _difference(model: Model, original: ModelProto, inputs: Mapping[str, Input], job: Job) -> float:
-    net = model.net()
-    (trial,) = trials(net, [None])
-    types = {name: helper.tensor_dtype_to_np_dtype(x.element) for name, x in inputs.items()}
+def _difference(model: Model, original: ModelProto, outputs: Sequence[str], job: Job) -> float:
+    (trial,) = trials(model.net(), [None])
     try:
-        judged = run_model(original, {k: x.astype(types[k]) for k, x in trial.inputs.items()})
+        judged = zip(outputs, run_model(original, trial.inputs).values(), strict=True)
     except Failed as cause:
         raise CaffeError(f"{job.source}: ONNX Runtime cannot run it: {cause}") from None
     ours = {name: blob.values for name, blob in trial.expected.items()}
-    expected = {k: replace(trial.expected[k], values=np.asarray(x)) for k, x in judged.items()}
+    expected = {k: replace(trial.expected[k], values=np.asarray(x)) for k, x in judged}
     return verify([replace(trial, expected=expected)], lambda _: ours, job.output.target)

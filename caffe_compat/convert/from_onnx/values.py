@@ -74,10 +74,8 @@ def output_types(node: NodeProto, opset: int, inputs: Mapping[str, Value]) -> Ty
         if isinstance(x, np.ndarray) and x.ndim < 2 and x.size <= _LONGEST_OPTION
     }
     try:
-        schema, imports = (
-            onnx.defs.get_schema(node.op_type, opset),
-            [helper.make_opsetid("", opset)],
-        )
+        schema = onnx.defs.get_schema(node.op_type, opset)
+        imports = [helper.make_opsetid("", opset)]
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, options, None, imports)
     except Exception as error:  # they come from C++, as several kinds
         raise Invalid(" ".join(str(error).split())) from None
@@ -104,5 +102,5 @@ def _is_known(tensor: TypeProto.Tensor) -> bool:
     return tensor.HasField("shape") and all(x.HasField("dim_value") for x in tensor.shape.dim)
 
 
-def shape_of(tensor: TypeProto.Tensor) -> list[int]:
-    return [dim.dim_value for dim in tensor.shape.dim]
+def shape_of(tensor: TypeProto.Tensor) -> tuple[int, ...]:
+    return tuple(dim.dim_value for dim in tensor.shape.dim)

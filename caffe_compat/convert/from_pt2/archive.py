@@ -24,15 +24,8 @@ _KEYWORD = 2
 _LITERALS = "int", "ints", "floats", "bool", "bools", "string"
 _PLACEMENTS = {"device": "cpu", "layout": torch.strided, "memory_format": torch.contiguous_format}
 _MOST_GROWTH = 100  # from unpacking; torch stores weights as they are
-_DAMAGE = (
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
+_BAD_ZIP = BadZipFile, EOFError, OSError, zlib.error
+_BAD_GRAPH = ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError
 
 
 @dataclass(frozen=True)
@@ -80,15 +73,13 @@ class _Refused(Exception):
 def read_archive(path: str) -> Graph:
     try:
         with ZipFile(path) as archive:
-            if (
-                sum(x.file_size for x in archive.infolist())
-                > _MOST_GROWTH * Path(path).stat().st_size
-            ):
+            unpacked = sum(x.file_size for x in archive.infolist())
+            if unpacked > _MOST_GROWTH * Path(path).stat().st_size:
                 raise _Refused(f"it unpacks to more than {_MOST_GROWTH} times its size")
             return _graph(archive, Path(path).name)
     except _Refused as refusal:
         raise CaffeError(f"{path}: {refusal}") from None
-    except (BadZipFile, OSError, zlib.error, *_DAMAGE) as error:
+    except (*_BAD_ZIP, *_BAD_GRAPH) as error:
         cause = f"it is damaged, or is not from torch.export.save ({summary(error)})"
         raise CaffeError(f"{path}: {cause}") from None
 

@@ -1,6 +1,7 @@
 """The ATen operators that a program may run. Others could touch files, or check nothing."""
 
 import operator
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -14,7 +15,7 @@ from ..tracing.builder import OPERATIONS
 _ARITHMETIC = "add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "eq", "ne", "le", "ge"
 # Harmless, though Caffe has no counterpart. They may make constants.
 _OTHERS = {"einsum", "eye", "linspace", "meshgrid", "ones", "scaled_dot_product_attention", "zeros"}
-_OTHERS |= {"arange", "full"}
+_OTHERS |= {"_weight_norm", "arange", "full"}
 _OTHERS |= {"full_like", "new_full", "new_ones", "new_zeros", "ones_like", "zeros_like", "roll"}
 
 
@@ -28,8 +29,8 @@ def function_of(target: str) -> Callable[..., Any] | None:
     name, _, overload = target.removeprefix("torch.ops.aten.").partition(".")
     if name in _TRANSLATIONS:
         return _TRANSLATIONS[name]
-    if name.startswith("upsample_") and overload == "vec":
-        return partial(_upsample, name.removeprefix("upsample_")[:-2])
+    if (match := re.fullmatch(r"_?upsample_(\w+)\dd(_aa)?", name)) and overload == "vec":
+        return partial(_upsample, mode=match[1].replace("_", "-"), antialias=bool(match[2]))
     packet: Any = getattr(torch.ops.aten, name, None)
     tags = getattr(getattr(packet, overload, None), "tags", None)
     if tags is None:
@@ -54,9 +55,9 @@ def _convolution(x: Tensor, weight: Tensor, bias: Any, *geometry: Any) -> Tensor
     return getattr(F, f"conv{x.ndim - 2}d")(x, weight, bias, stride, pad, dilation, groups)
 
 
-def _upsample(mode: str, x: Tensor, size: Any, *rest: Any) -> Tensor:
-    *corners, scales = rest
-    return F.interpolate(x, size and tuple(size), scales and tuple(scales), mode, *corners)
+def _upsample(x: Tensor, size: Any, *rest: Any, **options: Any) -> Tensor:
+    scales, corners = rest[-1], rest[0] if len(rest) > 1 else None  # nearest has no corners
+    return F.interpolate(x, size, scales, align_corners=corners, **options)
 
 
 def _slice(x: Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Tensor:
@@ -85,18 +86,16 @@ def _add_product(bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
 _TRANSLATIONS: dict[str, Callable[..., Any]] = {
     "batch_norm": _batch_norm,
     "_native_batch_norm_legit_no_training": lambda *a: _batch_norm(*a[:5], False, *a[5:]),
-    "instance_norm": lambda x, w, b, mean, var, *rest: F.instance_norm(
-        x, mean, var, w, b, *rest[:3]
-    ),
+    "instance_norm": lambda x, w, b, mean, var, *a: F.instance_norm(x, mean, var, w, b, *a[:3]),
     "group_norm": lambda *a: F.group_norm(*a[:5]),
-    "native_group_norm": lambda x, w, b, n, c, size, groups, eps: F.group_norm(
-        x, groups, w, b, eps
-    ),
+    "native_group_norm": lambda x, w, b, _n, _c, _hw, n, eps: F.group_norm(x, n, w, b, eps),
     "layer_norm": _layer_norm,
     "native_layer_norm": _layer_norm,
     "convolution": _convolution,
     "addmm": _add_product,
     "max_pool2d_with_indices": torch.max_pool2d,
+    "adaptive_max_pool1d": F.adaptive_max_pool1d,
+    "adaptive_max_pool2d": F.adaptive_max_pool2d,
     "_softmax": lambda x, dim, _: x.softmax(dim),
     "_log_softmax": lambda x, dim, _: x.log_softmax(dim),
     "feature_dropout": F.dropout,

@@ -1,32 +1,18 @@
 """An exported graph as a module, with a submodule for each of the original's that it ran."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
 from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
-from ...errors import CaffeError, excerpt, printable
+from ...errors import CaffeError, excerpt
+from ..tracing.tracer import Scope
 from .archive import Graph, Name, Node
 from .operators import function_of
 
 Values = dict[str, Any]
-
-
-class Scope(nn.Module):
-    """The tracer names layers, and finds outputs, by the module that is running."""
-
-    def __init__(self, kind: str) -> None:
-        super().__init__()
-        self.kind = printable(kind)
-
-    def _get_name(self) -> str:
-        return self.kind
-
-    def forward(self, body: Callable[[], Any]) -> Any:
-        return body()
 
 
 class Program(nn.Module):
@@ -45,9 +31,8 @@ class Program(nn.Module):
     def forward(self, *inputs: Tensor) -> Any:
         values = dict(self._graph.constants)
         for (name, each), x in zip(self._graph.inputs.items(), inputs, strict=True):
-            if x.ndim != len(each.shape) or any(
-                x.shape[k] != n for k, n in each.fixed.items() if k
-            ):
+            fixed = ((axis, size) for axis, size in each.fixed.items() if axis)
+            if x.ndim != len(each.shape) or any(x.shape[axis] != size for axis, size in fixed):
                 raise ValueError(f"it was exported for an input of {list(each.shape)}")
             values[name] = x
         self._run(self._graph.nodes, values, 1)
@@ -58,9 +43,7 @@ class Program(nn.Module):
         result = None
         for calls, group in groupby(nodes, lambda node: node.calls[depth : depth + 1]):
             if calls and calls[0].path:
-                result = self._scopes[calls[0].path](
-                    partial(self._run, [*group], values, depth + 1)
-                )
+                result = self._scopes[calls[0].path](self._run, [*group], values, depth + 1)
             else:
                 result = [self._compute(node, values) for node in group][-1]
         return result
@@ -74,9 +57,8 @@ class Program(nn.Module):
         result = function(*arguments, **keywords)
         results = result if isinstance(result, tuple) and len(node.outputs) > 1 else [result]
         for output, value in zip(node.outputs, results, strict=False):
-            pairs = (
-                zip(output, value, strict=True) if isinstance(output, list) else [(output, value)]
-            )
+            is_list = isinstance(output, list)
+            pairs = zip(output, value, strict=True) if is_list else [(output, value)]
             values |= {name.text: x for name, x in pairs if isinstance(name, Name)}
         return result
 

@@ -27,9 +27,8 @@ _SPELT_OUT = {
 }
 _JOINING = {"Concat", "Flatten", "Reshape"}  # recorded only where they gather constants
 _REPEATING = {"Convolution", "Deconvolution"}  # recorded only if they have several bottoms
-TYPES = (
-    _SPELT_OUT | _JOINING | _REPEATING
-)  # none runs code or uses files, so any record may name it
+# None of these runs code or uses files, so any record may name them.
+TYPES = _SPELT_OUT | _JOINING | _REPEATING
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Activations: each as one layer if the target has it, and otherwise as the fewest that it has."""
 
 import math
-from functools import partial
 from typing import Any
 
 from .builder import OPERATIONS, Blob, Builder, operation, require
@@ -78,11 +77,6 @@ def _dropout(
     return net.add("Dropout", x, dropout_param={"dropout_ratio": p}) if 0 < p < 1 else x
 
 
-@pointwise
-def _unary(net: Builder, x: Blob, *, kind: str) -> Blob:
-    return net.add(kind, x)
-
-
 def _activation(function: Any) -> Any:
     return pointwise(lambda net, x, inplace=False: function(net, x))
 
@@ -91,13 +85,16 @@ def _selu(net: Builder, x: Blob) -> Blob:
     return power(net, _elu(net, x, 1.6732632423543772), scale=1.0507009873554805)
 
 
-_LAYERS = {"abs": "AbsVal", "exp": "Exp", "log": "Log", "sigmoid": "Sigmoid", "tanh": "TanH"}
-_MADE = {
+_WITHOUT_OPTIONS = {
+    "abs": lambda net, x: net.add("AbsVal", x),
+    "exp": lambda net, x: net.add("Exp", x),
+    "log": lambda net, x: net.add("Log", x),
+    "sigmoid": lambda net, x: net.add("Sigmoid", x),
+    "tanh": lambda net, x: net.add("TanH", x),
     "relu6": lambda net, x: clamp(net, x, 0, 6),
     "selu": _selu,
     "silu": lambda net, x: multiply(net, x, net.add("Sigmoid", x)),
     "mish": lambda net, x: multiply(net, x, net.add("TanH", net.add("BNLL", x))),
     "hardswish": lambda net, x: multiply(net, x, _hardsigmoid(net, x)),
 }
-OPERATIONS |= {name: partial(_unary, kind=kind) for name, kind in _LAYERS.items()}
-OPERATIONS |= {name: _activation(function) for name, function in _MADE.items()}
+OPERATIONS |= {name: _activation(function) for name, function in _WITHOUT_OPTIONS.items()}

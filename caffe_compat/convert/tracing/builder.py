@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, takewhile
+from itertools import takewhile
 from operator import eq
 from typing import Any, TypeVar
 
@@ -14,22 +14,26 @@ from torch import Tensor
 from ...proto.binary import Shape, array_to_blob
 from ...proto.schema import LayerParameter, NetParameter
 from ..target import Obstacle, Target
+from .names import claim
 
 FIXED = {"lr_mult": 0, "decay_mult": 0}
 
 _Operation = TypeVar("_Operation", bound=Callable[..., Any])
 
+
+class Registry(dict[str, Callable[..., Any]]):
+    def under(self, *names: str) -> Callable[[_Operation], _Operation]:
+        def register(function: _Operation) -> _Operation:
+            self.update(dict.fromkeys(names, function))
+            return function
+
+        return register
+
+
 # By the name of torch's function or method. Each takes a Builder and then torch's own arguments,
 # with a Blob for each tensor that comes from the input, and returns the result's Blob or Blobs.
-OPERATIONS: dict[str, Callable[..., Any]] = {}
-
-
-def operation(*names: str) -> Callable[[_Operation], _Operation]:
-    def register(convert: _Operation) -> _Operation:
-        OPERATIONS.update(dict.fromkeys(names, convert))
-        return convert
-
-    return register
+OPERATIONS = Registry()
+operation = OPERATIONS.under
 
 
 class Unsupported(Exception):
@@ -81,6 +85,7 @@ class Builder:
         self.layers: list[LayerParameter] = []
         self.result: Any = None  # what PyTorch gave for the operation being converted
         self.labels: dict[str, str] = {}  # the source's own names for tops, if it has any
+        self.terms = 0  # of all the matrix products that it spells out
         self._stem, self._first, self._place = "", True, ""
         self._names: set[str] = set()
         self._weights: dict[str, Sequence[Tensor]] = {}
@@ -139,22 +144,19 @@ class Builder:
         return top
 
     def new_name(self, name: str) -> str:
-        choices = (f"{name}_{i}" if i > 1 else name for i in count(1))
-        name = next(choice for choice in choices if choice not in self._names)
-        self._names.add(name)
-        return name
+        return claim(name, self._names)
 
     def hold(self, *weights: Tensor | None, owner: Tensor | None = None) -> None:
         """Give the last layer its blobs, shared with any other that has the same tensors.
 
-        `owner` stands for them all if they were derived from it.
+        `owner` stands for any that were derived from it, and have the same values.
         """
         layer, held = self.layers[-1], [weight for weight in weights if weight is not None]
         require(all(isinstance(x, Tensor) for x in held), "with weights that depend on the input")
         self._weights[layer.name] = held
         for i, weight in enumerate(held):
             first: Any = self._owners.setdefault((weight if owner is None else owner, i), layer)
-            if first is not layer and self._weights[first.name][i].shape == weight.shape:
+            if first is not layer and self._weights[first.name][i].equal(weight):
                 for user in first, layer:
                     while len(user.param) < len(self._weights[user.name]):
                         user.param.add()
@@ -233,15 +235,20 @@ class Builder:
             for crop in (x for x in self.layers if x.type == "Crop" and not x.crop_param.offset):
                 crop.crop_param.offset.append(0)
         readers = Counter([*wanted, *(bottom for x in self.layers for bottom in x.bottom)])
+        # OpenCV returns a layer's result, not a blob, and by default the last layer's.
+        is_opencv = self.target.name == "opencv"
+        parts = {top for x in self.layers if is_opencv and len(x.top) > 1 for top in x.top}
         for i, output in enumerate(outputs):
-            if readers[output.name] > 1:  # only a blob that nothing reads is an output
+            if readers[output.name] > 1 or output.name in parts:  # nothing may read an output
                 self.begin(f"{output.name}_output")
                 wanted[i] = self.add("Split", output).name
         unread = [top for x in self.layers for top in x.top if not readers[top] + (top in wanted)]
-        renamed = _work_in_place(self.layers, readers)
+        renamed = _work_in_place(self.layers, readers, wanted if is_opencv else ())
         if unread:
             self.begin("unused")
             self.add("Silence", *(Blob(top, ()) for top in unread)).layer.ClearField("top")
+            if is_opencv:
+                self.layers.insert(-1, self.layers.pop())
         wanted = [renamed.get(top, top) for top in wanted]
         if names:
             self._rename(dict(zip(wanted, names, strict=True)))
@@ -303,8 +310,13 @@ _INDIFFERENT = {
 }
 
 
-def _work_in_place(layers: Sequence[LayerParameter], readers: Counter[str]) -> dict[str, str]:
-    """Overwrite a bottom wherever Caffe's gradient stays right. Returns the tops' new names."""
+def _work_in_place(
+    layers: Sequence[LayerParameter], readers: Counter[str], kept: Container[str]
+) -> dict[str, str]:
+    """Overwrite a bottom wherever Caffe's gradient stays right, except for the `kept` tops.
+
+    Returns the tops' new names.
+    """
     renamed: dict[str, str] = {}
     made_by = {top: layer.type for layer in layers for top in layer.top}
     for layer in layers:
@@ -314,6 +326,6 @@ def _work_in_place(layers: Sequence[LayerParameter], readers: Counter[str]) -> d
             continue
         maker = made_by[bottoms[0]]
         can = layer.type in _IN_PLACE and maker in _INDIFFERENT
-        if can or (maker, layer.type) == ("ReLU", "Dropout"):
+        if (can or (maker, layer.type) == ("ReLU", "Dropout")) and layer.top[0] not in kept:
             renamed[layer.top[0]] = layer.top[0] = layer.bottom[0]
     return renamed

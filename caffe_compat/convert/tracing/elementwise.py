@@ -33,13 +33,15 @@ def ones_like(net: Builder, x: Blob) -> Blob:
 @operation("add", "radd")
 @pointwise
 def add(net: Builder, x: Operand, other: Operand, *, alpha: float = 1) -> Blob:
-    if alpha != 1:
-        if isinstance(x, Blob) and isinstance(other, Blob) and not _gated_axes(other, x.shape):
-            return net.add(
-                "Eltwise", *_broadcast(net, x, other), eltwise_param={"coeff": [1, alpha]}
-            )
-        other = power(net, other, scale=alpha) if isinstance(other, Blob) else other * alpha
-    return _combine(net, "SUM", x, other)
+    if alpha == 1:
+        return _combine(net, "SUM", x, other)
+    if isinstance(x, Blob) and isinstance(other, Blob) and not _gated_axes(other, x.shape):
+        return net.add("Eltwise", *_broadcast(net, x, other), eltwise_param={"coeff": [1, alpha]})
+    return _combine(net, "SUM", x, _times(net, other, alpha))
+
+
+def _times(net: Builder, x: Operand, factor: float) -> Operand:
+    return power(net, x, scale=factor) if isinstance(x, Blob) else x * factor
 
 
 @operation("sub")
@@ -59,11 +61,7 @@ def maximum(net: Builder, x: Operand, other: Operand) -> Blob:
 
 @operation("minimum")
 def minimum(net: Builder, x: Operand, other: Operand) -> Blob:
-    return power(net, maximum(net, _negative(net, x), _negative(net, other)), scale=-1)
-
-
-def _negative(net: Builder, x: Operand) -> Operand:
-    return power(net, x, scale=-1) if isinstance(x, Blob) else -x
+    return power(net, maximum(net, _times(net, x, -1), _times(net, other, -1)), scale=-1)
 
 
 @operation("div", "true_divide")
@@ -180,7 +178,7 @@ def _pow(net: Builder, x: Operand, exponent: Operand) -> Blob:
     return power(net, x, exponent)
 
 
-@operation("relu", "leaky_relu")
+@operation("relu")
 @pointwise
 def relu(net: Builder, x: Blob, negative_slope: float = 0, inplace: bool = False) -> Blob:
     options = {"negative_slope": negative_slope} if negative_slope else None
@@ -220,6 +218,7 @@ def _above(net: Builder, x: Blob, low: float) -> Blob:
 OPERATIONS |= {
     "rsub": lambda net, x, other: subtract(net, other, x),
     "rdiv": lambda net, x, other: _divide(net, other, x),
+    "leaky_relu": lambda net, x, negative_slope=0.01, inplace=False: relu(net, x, negative_slope),
     "neg": lambda net, x: power(net, x, scale=-1),
     "square": lambda net, x: power(net, x, 2),
     "sqrt": lambda net, x: power(net, x, 0.5),

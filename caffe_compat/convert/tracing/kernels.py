@@ -65,18 +65,23 @@ def identity(size: int) -> Tensor:
     return torch.eye(size)
 
 
+def by_matrix(net: Builder, x: Blob, axis: int, matrix: Tensor) -> Blob:
+    """An InnerProduct that does not learn, over the axes from this one on."""
+    shape = (*x.shape[:axis], len(matrix))
+    options = {"num_output": len(matrix), "axis": axis, "bias_term": False}
+    top = net.add("InnerProduct", x, shape=shape, param=[FIXED], inner_product_param=options)
+    net.hold(matrix)
+    return top
+
+
 def along(net: Builder, x: Blob, axis: int, matrix: Tensor) -> Blob:
     """Multiply each line along this axis by a matrix of new by old cells."""
     require(matrix.numel() <= LARGEST_MATRIX, f"that needs more than {LARGEST_MATRIX:,} weights")
-    shape, size = resized(x.shape, axis, len(matrix)), len(matrix)
+    shape = resized(x.shape, axis, len(matrix))
     if axis == len(shape) - 1:
-        options = {"num_output": size, "axis": axis, "bias_term": False}
-        top = net.add("InnerProduct", x, shape=shape, param=[FIXED], inner_product_param=options)
-        net.hold(matrix)
-        return top
+        return by_matrix(net, x, axis, matrix)
     if (axis, len(shape)) != (1, 4):
-        x = net.reshape(
-            x, (math.prod(shape[:axis]), x.shape[axis], 1, math.prod(shape[axis + 1 :]))
-        )
-    top = fixed(net, "Convolution", x, resized(x.shape, 1, size), matrix[..., None, None])
+        before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        x = net.reshape(x, (before, x.shape[axis], 1, after))
+    top = fixed(net, "Convolution", x, resized(x.shape, 1, len(matrix)), matrix[..., None, None])
     return net.reshape(top, shape)

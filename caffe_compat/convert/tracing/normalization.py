@@ -27,9 +27,8 @@ def _batch_norm(
     is_stored = isinstance(running_mean, Tensor) and isinstance(running_var, Tensor)
     require(is_stored, "with statistics that depend on the input")
     fraction = 1 - (momentum or 0.001)
-    top = net.add(
-        "BatchNorm", x, batch_norm_param={"moving_average_fraction": fraction, "eps": eps}
-    )
+    options = {"moving_average_fraction": fraction, "eps": eps}
+    top = net.add("BatchNorm", x, batch_norm_param=options)
     # With the factor at its limit, further training moves the statistics as PyTorch would.
     factor = torch.tensor([1 / (1 - fraction) if momentum else 1.0])
     net.hold(running_mean * factor, running_var * factor, factor, owner=running_mean)

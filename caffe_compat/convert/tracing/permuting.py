@@ -57,9 +57,9 @@ def _moved(net: Builder, x: Blob, order: Sequence[int]) -> Blob:
     if len(blocks) == 1:
         return x
     image = x.reshaped or x
-    if blocks in ([0, 2, 1], [0, 2, 1, 3]) and len(image.shape) == 4:  # noqa: SIM102
-        if image.shape[:2] == (sizes[0], sizes[1] * sizes[2]):
-            return _shuffle(net, image, sizes[1])
+    swaps_two = blocks in ([0, 2, 1], [0, 2, 1, 3]) and len(image.shape) == 4
+    if swaps_two and image.shape[:2] == (sizes[0], sizes[1] * sizes[2]):  # they are its channels
+        return _shuffle(net, image, sizes[1])
     swaps = _swaps(sizes, blocks)
     if net.has("Permute") or any(min(a, b) ** 2 > LARGEST_MATRIX for _, a, b, _ in swaps):
         shape = tuple(x.shape[axis] for axis in order)
@@ -95,6 +95,8 @@ def _swaps(sizes: Sequence[int], order: Sequence[int]) -> list[Shape]:
 
 def _swap(net: Builder, x: Blob, n: int, a: int, b: int, c: int) -> Blob:
     """From n x a x b x c to n x b x a x c, by a kernel that trades channels for columns."""
+    if 1 in (a, b):
+        return x
     if len(x.shape) == 4 and x.shape[:2] == (n, a) and c == 1 and a**2 <= LARGEST_MATRIX:
         shape, kernel = (n, 1, x.shape[2], x.shape[3] * a), identity(a).view(a, 1, 1, a)
         return fixed(net, "Deconvolution", x, shape, kernel, stride=(1, a))

@@ -15,7 +15,7 @@ from ...proto.binary import Shape
 from ..target import ROUNDING_DOWN
 from .builder import FIXED, OPERATIONS, Blob, Builder, Padded, operation, require
 from .elementwise import maximum, minimum, multiply, ones_like, power, subtract
-from .kernels import LARGEST_MATRIX, along, per_axis
+from .kernels import LARGEST_MATRIX, along, by_matrix, per_axis
 from .permuting import permute
 
 _BY_PIXEL: dict[str, Any] = {"across_spatial": False, "channel_shared": False}
@@ -35,9 +35,10 @@ def _pool(
     for field, (h, w) in zip(("kernel_size", "stride", "pad"), windows, strict=True):
         stem = field.removesuffix("_size")
         options |= {f"{stem}_h": h, f"{stem}_w": w} if h != w else {field: h} if h else {}
-    axes = zip(x.shape[2:], *windows, strict=True)
-    rounded_up = (*shape[:2], *(math.ceil((n + 2 * p - k) / s) + 1 for n, k, s, p in axes))
-    if not ceil and (max(windows[1]) > 1 if net.follows else rounded_up != tuple(shape)):
+    kernel, stride, pad = windows
+    placed = place_windows(x.shape[2:], kernel, stride, pad, ceil=True)
+    rounded_up = (*shape[:2], *(axis.number for axis in placed))
+    if not ceil and (max(stride) > 1 if net.follows else rounded_up != tuple(shape)):
         for rounding in ROUNDING_DOWN:
             if net.has("Pooling", pooling_param=rounding):
                 return net.add("Pooling", x, shape=shape, pooling_param=options | rounding)
@@ -45,7 +46,6 @@ def _pool(
     top = net.add("Pooling", x, shape=rounded_up, pooling_param=options)
     if not net.follows:
         return net.crop(top, shape)
-    kernel, stride, pad = windows
     if ceil:  # without a pad, Caffe keeps a last window that starts outside
         spans = [max(k - s + 1, 1) for k, s in zip(kernel, stride, strict=True)]
         may_exceed = not any(pad) and any(s > k for k, s in zip(kernel, stride, strict=True))
@@ -139,11 +139,7 @@ def _adaptive_pool(
     before, after = math.prod(x.shape[2:]), math.prod(shape[2:])
     require(method == "AVE" and before * after <= LARGEST_MATRIX, "with uneven windows")
     shares = [F.adaptive_avg_pool1d(torch.eye(n), m).T.contiguous() for n, m in sides]
-    options = {"num_output": after, "axis": 2, "bias_term": False}
-    top = net.add(
-        "InnerProduct", x, shape=(*shape[:2], after), param=[FIXED], inner_product_param=options
-    )
-    net.hold(torch.kron(*shares) if len(shares) > 1 else shares[0])
+    top = by_matrix(net, x, 2, torch.kron(*shares) if len(shares) > 1 else shares[0])
     return net.reshape(top, shape)
 
 
@@ -219,6 +215,9 @@ def _axis(x: Blob, dim: int | None) -> int:
 
 @operation("softmax")
 def _softmax(net: Builder, x: Blob, dim: int | None = None, **_: Any) -> Blob:
+    if x.permuted:
+        image, order = x.permuted
+        return permute(net, _softmax(net, image, order[_axis(x, dim)]), order)
     return net.add("Softmax", x, softmax_param={"axis": _axis(x, dim)})
 
 

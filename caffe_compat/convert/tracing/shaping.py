@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -18,7 +19,7 @@ _MOST_RUNS = 16  # of cells to slice and join; for more, a matrix is shorter
 
 @operation("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten")
 @operation("squeeze", "unsqueeze", "contiguous", "clone", "detach", "data")
-@operation("to", "cpu", "float", "type_as")
+@operation("to", "cpu", "float", "type_as", "as_tensor")
 def _reshape(net: Builder, x: Blob, *_: Any, **__: Any) -> Blob:
     require(net.result.dtype == torch.float32, f"giving {net.result.dtype}")
     return net.reshape(x, net.result.shape)
@@ -41,8 +42,7 @@ def tile(net: Builder, x: Blob, shape: Shape) -> Blob:
 
 @operation("expand", "expand_as", "broadcast_to")
 def _expand(net: Builder, x: Blob, *_: Any, **__: Any) -> Blob:
-    top = tile(net, x, tuple(net.result.shape))
-    return Blob(top.name, top.shape, expanded=x)
+    return replace(_repeat(net, x), expanded=x)
 
 
 @operation("repeat", "tile")

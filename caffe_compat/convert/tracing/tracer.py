@@ -38,6 +38,20 @@ def tensors_in(structure: Any) -> list[Tensor]:
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
+class Scope(nn.Module):
+    """A part of a graph, as a module. The tracer names layers and faults by the one that runs."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.kind = printable(kind)
+
+    def _get_name(self) -> str:
+        return self.kind
+
+    def forward(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
+
 class _Finished(BaseException):
     """All the outputs that were named are there, so the rest of the module need not run."""
 
@@ -86,11 +100,9 @@ class Tracer(TorchFunctionMode):
 
     def _end(self, name: str) -> tuple[Blob, Tensor]:
         if name not in self._found:
-            hint = suggestion(
-                name, {*self._paths.values(), *(x.name for x in self.net.layers)} - {name}
-            )
+            known = {*self._paths.values(), *(x.name for x in self.net.layers)} - {name}
             cause = f'no submodule or layer "{printable(name)}" makes one tensor of the input'
-            raise Unsupported(cause + hint)
+            raise Unsupported(cause + suggestion(name, known))
         return self._found[name]
 
     def _enter(self, part: nn.Module, _: Any) -> None:

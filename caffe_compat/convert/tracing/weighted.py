@@ -1,5 +1,6 @@
 """Operations with weights."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +9,15 @@ from torch import Tensor
 
 from ...graph.exposed import resized
 from ...proto.binary import Shape
-from .builder import Blob, Builder, Padded, Unsupported, operation, require
+from .builder import Blob, Builder, Padded, operation, require
+from .elementwise import multiply
 from .kernels import along, convolution, per_axis
 from .permuting import CHANNELS_LAST, permute
+from .pooling import reduce
+from .shaping import tile
 
 _COMPUTED = "with weights that depend on the input"
+_MOST_TERMS = 2**26  # each takes a float in two blobs
 
 
 @operation("conv1d", "conv2d", "conv3d")
@@ -68,10 +73,13 @@ def _deconvolve(
     dilation: Any = 1,
 ) -> Blob:
     require(isinstance(x, Blob) and isinstance(weight, Tensor), _COMPUTED)
+    shape, rank = tuple(net.result.shape), weight.ndim - 2
+    ends = list(zip(per_axis(padding, rank), per_axis(output_padding, rank), strict=True))
+    if any(p < e for p, e in ends):  # zeros after the kernel make the cells that it cannot reach
+        require(max(per_axis(dilation, rank)) == 1, "with dilation, and output_padding beyond pad")
+        weight = F.pad(weight, [side for p, e in ends[::-1] for side in (0, max(e - p, 0))])
     # Caffe takes its pad off both ends, so take less, and crop what is left over at the start.
-    shape, extra = tuple(net.result.shape), per_axis(output_padding, len(weight.shape) - 2)
-    pad = [p - e for p, e in zip(per_axis(padding, len(extra)), extra, strict=True)]
-    require(min(pad) >= 0, "with more output_padding than padding")
+    pad, extra = [max(p - e, 0) for p, e in ends], list(map(min, ends))
     geometry = {"stride": stride, "pad": pad, "dilation": dilation}
     whole = grown(shape, extra)
     top = convolution(net, "Deconvolution", x, whole, (weight, bias), groups, **geometry)
@@ -103,13 +111,21 @@ def _linear(net: Builder, x: Blob, weight: Tensor, bias: Tensor | None = None) -
     return top
 
 
-@operation("matmul", "mm")
-def _product(net: Builder, x: Blob | Tensor, other: Blob | Tensor) -> Blob:
-    if isinstance(x, Tensor) and x.ndim == 2 and isinstance(other, Blob) and len(other.shape) > 1:
+@operation("matmul", "mm", "bmm")
+def _product(net: Builder, x: Any, other: Any) -> Blob:
+    require(len(x.shape) > 1 or len(other.shape) == 2, "of a vector")
+    require(len(other.shape) > 1, "by a vector")
+    if isinstance(other, Tensor) and other.ndim == 2:
+        return _linear(net, x, other.T)
+    if isinstance(x, Tensor) and x.ndim == 2:
         return along(net, other, len(other.shape) - 2, x)
-    if not isinstance(x, Blob) or not isinstance(other, Tensor) or other.ndim != 2:
-        raise Unsupported("by anything but a matrix of weights")
-    return _linear(net, x, other.T)
+    # No layer multiplies two blobs as matrices, so make every term, and add them up.
+    shape = (*net.result.shape[:-1], *other.shape[-2:])
+    net.terms += math.prod(shape)
+    require(net.terms <= _MOST_TERMS, f"of blobs, beyond {_MOST_TERMS:,} terms in the whole net")
+    rows = net.reshape(net.constant(x), (*x.shape, 1))
+    columns = net.reshape(net.constant(other), (*other.shape[:-2], 1, *other.shape[-2:]))
+    return reduce("SUM", net, multiply(net, tile(net, columns, shape), rows), -2)
 
 
 @operation("prelu")

@@ -1,7 +1,8 @@
 """BatchNormalization and its kin, and Softmax."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,12 +18,14 @@ def _batch_normalization(
     bias: Tensor,
     mean: Tensor,
     variance: Tensor,
+    shapes: Sequence[Any],
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    outputs: int = 1,
+    spatial: int = 1,
 ) -> Tensor:
-    require(not training_mode and outputs == 1 and x.ndim > 1, "in training mode, or of one axis")
+    require(not training_mode and len(shapes) == 1, "in training mode")
+    require(x.ndim > 1 and mean.ndim == 1, "of anything but channels")
     if scale.eq(1).all() and not bias.any():
         return F.batch_norm(x, mean, variance, momentum=0, eps=epsilon)
     return F.batch_norm(x, mean, variance, scale, bias, momentum=0, eps=epsilon)

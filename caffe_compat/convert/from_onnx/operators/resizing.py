@@ -24,25 +24,20 @@ _PLACES: dict[str, _Places] = {
     "asymmetric": lambda i, n, s: i / s,
     "tf_half_pixel_for_nn": lambda i, n, s: (i + 0.5) / s,
 }
+_TIE = np.float64(1e-6)  # ONNX Runtime takes a place this near to halfway for a tie
 _ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
-@operator("Upsample")
-def _upsample(x: Tensor, scales: Tensor, mode: str = "nearest") -> Tensor:
-    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return _resize(x, None, scales, opset=11, mode=mode, **dict[str, Any](options))
-
-
-@operator("Resize")
+@operator("Resize", "Upsample")
 def _resize(
     x: Tensor,
     roi: Any = None,
-    scales: Tensor | None = None,
+    scales: Any = None,
     sizes: Sequence[int] | None = None,
     *,
     opset: int,
@@ -56,25 +51,31 @@ def _resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
-    if opset < 11:
-        return _upsample(x, roi, mode)
     how = coordinate_transformation_mode
+    if opset < 11:  # the scales were the second input, or an attribute
+        scales, how, nearest_mode = scales or roi, "asymmetric", "floor"
     require(how in _PLACES, f"by {how}")
     require(keep_aspect_ratio_policy == "stretch", "that keeps the aspect ratio")
-    factors, shape = _scales_and_shape(x, scales, sizes, axes or range(x.ndim))
+    factors, shape = [1.0] * x.ndim, list(x.shape)
+    for i, axis in enumerate(axes or range(x.ndim)):
+        factors[axis] = sizes[i] / x.shape[axis] if sizes else float(scales[i])
+        # In float32, like ONNX Runtime. ONNX's own inference makes 0.7 of 40 cells 27.
+        shape[axis] = sizes[i] if sizes else int(scales[i] * x.shape[axis])
     require(x.ndim in (3, 4, 5) and factors[:2] == [1, 1], "of other axes than the image's")
     require(not antialias or min(factors) >= 1, "with antialias")
     sides = list(zip(x.shape, shape, factors, strict=True))[2:]
     is_whole = all(math.isclose(n * s, m, rel_tol=1e-6) for n, m, s in sides)
     require(is_whole or how != "align_corners", "with align_corners, to no whole size")
+    if mode == "nearest":  # in float32 too, since its rounding decides ties
+        places = [_PLACES[how](np.arange(m, dtype=np.float32), n, s) for n, m, s in sides]
+        return _nearest(x, list(map(_ROUNDINGS[nearest_mode], places)))
     places = [_PLACES[how](np.arange(m), n, s) for n, m, s in sides]
-    if mode == "nearest":
-        return _nearest(x, [_ROUNDINGS[nearest_mode](each.round(6)) for each in places])
     require(x.ndim < 5, "of volumes")
     if mode == "cubic":
         require(cubic_coeff_a == -0.75 and not (exclude_outside or antialias), "with these cubics")
     for aligned in (False, True) if x.ndim == 4 else ():
-        own = _torchs_places("align_corners" if aligned else "half_pixel", x, shape[2:])
+        torchs = _PLACES["align_corners" if aligned else "half_pixel"]
+        own = [torchs(np.arange(m), n, m / n) for n, m, _ in sides]
         if all(np.allclose(a, b, 0, 1e-5) for a, b in zip(places, own, strict=True)):
             return F.interpolate(x, shape[2:], mode=f"bi{mode}", align_corners=aligned)
     require(mode == "linear", f"in the mode {mode}, by {how} and these scales")
@@ -82,25 +83,12 @@ def _resize(
     return _blending(places[0], x.shape[2]).matmul(x) if x.ndim == 4 else x
 
 
-def _scales_and_shape(
-    x: Tensor, scales: Any, sizes: Sequence[int] | None, axes: Sequence[int]
-) -> tuple[list[float], list[int]]:
-    factors, shape = [1.0] * x.ndim, list(x.shape)
-    for i, axis in enumerate(axes):
-        factors[axis] = sizes[i] / shape[axis] if sizes else float(scales[i])
-        shape[axis] = sizes[i] if sizes else int(scales[i] * shape[axis])
-    return factors, shape
-
-
-def _torchs_places(how: str, x: Tensor, sizes: Sequence[int]) -> list[np.ndarray]:
-    sides = zip(x.shape[2:], sizes, strict=True)
-    return [_PLACES[how](np.arange(m), n, m / n) for n, m in sides]
-
-
 def _nearest(x: Tensor, cells: Sequence[np.ndarray]) -> Tensor:
     cells = [each.clip(0, n - 1) for each, n in zip(cells, x.shape[2:], strict=True)]
     sizes = list(map(len, cells))
-    if all(map(np.array_equal, cells, map(np.floor, _torchs_places("asymmetric", x, sizes)))):
+    lines = (torch.arange(float(n))[None, None] for n in x.shape[2:])
+    torchs = (F.interpolate(line, m)[0, 0] for line, m in zip(lines, sizes, strict=True))
+    if all(map(np.array_equal, cells, torchs)):
         return F.interpolate(x, sizes, mode="nearest")
     for axis, each in enumerate(cells, 2):
         x = x.index_select(axis, torch.from_numpy(each).long())

@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ....proto.binary import Shape
 from ...tracing.builder import require
 from ..values import Budget
 from .registry import operator
-
-_PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
 @operator("Identity", "Cast", "CastLike")
@@ -29,27 +28,11 @@ def _dropout(x: Tensor, ratio: Any = 0.5, training_mode: Any = False, seed: int 
     return F.dropout(x, 0.5 if ratio is None else float(ratio), training=False)
 
 
-@operator("Reshape")
-def _reshape(x: Tensor, shape: Sequence[int], allowzero: int = 0) -> Tensor:
-    return x.reshape([size or (0 if allowzero else x.shape[i]) for i, size in enumerate(shape)])
-
-
-@operator("Flatten")
-def _flatten(x: Tensor, axis: int = 1) -> Tensor:
-    return x.reshape(x.shape[:axis].numel(), x.shape[axis:].numel())
-
-
-@operator("Squeeze")
-def _squeeze(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    return x.squeeze(tuple(axes)) if axes else x.squeeze()
-
-
-@operator("Unsqueeze")
-def _unsqueeze(x: Tensor, axes: Any) -> Tensor:
-    axes, shape = axes if isinstance(axes, list) else [axes], list(x.shape)
-    for axis in sorted(axis % (x.ndim + len(axes)) for axis in axes):
-        shape.insert(axis, 1)
-    return x.reshape(shape)
+@operator("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def _reshape(
+    x: Tensor, *_: Any, shapes: Sequence[Shape], allowzero: int = 0, axis: int = 1, axes: Any = ()
+) -> Tensor:
+    return x.reshape(shapes[0])
 
 
 @operator("Transpose")
@@ -64,9 +47,9 @@ def _concat(*parts: Tensor, axis: int) -> Tensor:
 
 @operator("Split")
 def _split(
-    x: Tensor, split: Sequence[int] = (), *, outputs: int, axis: int = 0, num_outputs: int = 0
+    x: Tensor, split: Any = (), *, shapes: Sequence[Shape], axis: int = 0, num_outputs: int = 0
 ) -> Sequence[Tensor]:
-    return x.split(split or math.ceil(x.shape[axis] / outputs), axis)
+    return x.split([shape[axis] for shape in shapes], axis)
 
 
 @operator("Slice")
@@ -86,36 +69,22 @@ def _slice(
 
 
 @operator("Gather")
-def _gather(x: Tensor, indices: Any, axis: int = 0) -> Tensor:
-    axis, index = axis % x.ndim, torch.tensor(indices, dtype=torch.int64)
-    places = [range(x.shape[axis])[i] for i in index.flatten().tolist()]
-    taken = x.index_select(axis, torch.tensor(places))
-    return taken.reshape(x.shape[:axis] + index.shape + x.shape[axis + 1 :])
+def _gather(x: Tensor, indices: Any, shapes: Sequence[Shape], axis: int = 0) -> Tensor:
+    cells = torch.arange(x.shape[axis])[torch.tensor(indices).flatten()]
+    return x.index_select(axis, cells).reshape(shapes[0])
 
 
 @operator("Expand")
-def _expand(x: Tensor, shape: Sequence[int]) -> Tensor:
-    return x.expand(np.broadcast_shapes(x.shape, tuple(shape)))
+def _expand(x: Tensor, _: Any, shapes: Sequence[Shape]) -> Tensor:
+    return x.expand(shapes[0])
 
 
-def padded(
-    x: Tensor, starts: Sequence[int], ends: Sequence[int], mode: str = "constant", value: float = 0
-) -> Tensor:
+def padded(x: Tensor, starts: Sequence[int], ends: Sequence[int], value: float = 0) -> Tensor:
     """`starts` and `ends` are for the last axes."""
     sides = [side for pair in zip(starts[::-1], ends[::-1], strict=True) for side in pair]
-    while sides and not any(sides[-2:]):
-        del sides[-2:]
-    if not sides:
-        return x
-    most = 2 * max(sides)  # as Caffe's layers would pad it
+    most = 2 * max(sides, default=0)  # as Caffe's layers would pad it
     Budget.for_tensors().spend(4 * math.prod(n + most * (i > 1) for i, n in enumerate(x.shape)))
-    if mode == "constant":
-        return F.pad(x, sides, value=value)
-    require(
-        x.ndim > 2 and len(sides) <= 2 * x.ndim - 4,
-        f"in the mode {mode}, other than around an image",
-    )
-    return F.pad(x, sides + [0] * (2 * x.ndim - 4 - len(sides)), _PAD_MODES[mode])
+    return F.pad(x, sides, value=value)
 
 
 @operator("Pad")
@@ -124,12 +93,18 @@ def _pad(
     pads: Sequence[int],
     value: Any = None,
     axes: Sequence[int] | None = None,
-    mode: str = "constant",
+    mode: Any = "constant",  # NumPy has the same names
 ) -> Tensor:
     starts, ends = [0] * x.ndim, [0] * x.ndim
     for i, axis in enumerate(axes or range(x.ndim)):
         starts[axis], ends[axis] = pads[i], pads[i + len(pads) // 2]
-    return padded(x, starts, ends, mode, 0 if value is None else float(value))
+    if mode == "constant":
+        return padded(x, starts, ends, 0 if value is None else float(value))
+    for axis, (size, start, end) in enumerate(zip(x.shape, starts, ends, strict=True)):
+        kept = np.arange(max(-start, 0), size + min(end, 0))
+        cells = np.pad(kept, (max(start, 0), max(end, 0)), mode)
+        x = x.index_select(axis, torch.from_numpy(cells))
+    return x
 
 
 @operator("DepthToSpace")

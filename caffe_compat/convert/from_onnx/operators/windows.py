@@ -105,14 +105,12 @@ def _conv_transpose(
         require(min(totals) >= 0, "with an output beyond its windows")
         pads = _pads(totals, auto_pad)
     starts, ends = pads[:rank] or [0] * rank, pads[rank:] or [0] * rank
-    ends = [end - n for end, n in zip(ends, extra, strict=True)]
-    require(min(ends) >= 0, "with more output_padding than pads")
     Budget.for_tensors().spend(4 * len(x) * group * weight.shape[1] * math.prod(whole))
     common = list(map(min, starts, ends))
     convolve = getattr(F, f"conv_transpose{rank}d")
-    y = convolve(x, weight, bias, strides or 1, common, 0, group, dilations or 1)
-    cut = [[n - m for m, n in zip(common, sides, strict=True)] for sides in (starts, ends)]
-    return _part(y, cut[0], [n - a - b for n, a, b in zip(y.shape[2:], *cut, strict=True)])
+    y = convolve(x, weight, bias, strides or 1, common, extra, group, dilations or 1)
+    sizes = [n - start - end for n, start, end in zip(whole, starts, ends, strict=True)]
+    return _part(y, [n - m for n, m in zip(starts, common, strict=True)], sizes)
 
 
 def _pool(
@@ -153,7 +151,7 @@ def _pool(
 
 
 def _enough(axis: _Axis, count: int) -> int:
-    """The least pad at both ends with which these windows are all among the pooling's."""
+    """The least pad, the same at both ends, that gives the axis's windows and perhaps more."""
     return axis.start + axis.stride * max(count - axis.count(axis.start, axis.start, True), 0)
 
 
