@@ -1,6 +1,6 @@
 import logging
-import os
 import signal
+from importlib.util import find_spec
 
 import pytest
 import torch
@@ -9,9 +9,10 @@ from hypothesis import settings
 from caffe_compat.glog import fallback_log, log
 
 from . import judge
+from .interpreter import interpret_kernels
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+if find_spec("triton") and not torch.cuda.is_available():
+    interpret_kernels()
 
 # A shell starts background jobs with SIGINT ignored, and the programs that tests start inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
