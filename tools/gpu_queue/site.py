@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import distributions
 from pathlib import Path
@@ -66,8 +65,10 @@ class Site:
         finally:
             if late := process.is_alive():
                 for number in signal.SIGTERM, signal.SIGKILL:
-                    with suppress(ProcessLookupError):
+                    try:
                         os.killpg(process.pid, number)
+                    except ProcessLookupError:  # it has ended, or has yet to make its group
+                        process.kill()
                     process.join(STOP_SECONDS)
         lines = self.log.read_bytes()[logged:].decode(errors="replace").splitlines()
         warnings = (line.partition("] ")[2] for line in lines if re.match(r"W\d{4} ", line))
