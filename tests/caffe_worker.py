@@ -3,6 +3,7 @@
 A request names a folder holding `net.prototxt` and `given.npz`; the answer goes into `answer.npz`.
 """
 
+import io
 import json
 import os
 import sys
@@ -69,6 +70,14 @@ def program(folder, source):
     exec(source, vars(sys.modules["__main__"]))
     shapes = np.array(json.dumps([array.shape for array in shown]))
     return {"shapes": shapes, "values": np.concatenate([array.ravel() for array in shown])}
+
+
+def script(folder, path):
+    """What it prints. It runs as __main__, where its Python layers are looked for."""
+    sys.path[0], sys.stdout = os.getcwd(), io.StringIO()  # noqa: PTH109
+    with open(path, "rb") as file:  # noqa: PTH123
+        exec(file.read(), vars(sys.modules["__main__"]))
+    return {"out": np.array(sys.stdout.getvalue().encode())}
 
 
 def schema(folder):

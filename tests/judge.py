@@ -44,7 +44,8 @@ def ask_live(job, net="", given=None, fork=None, **options):
         request = {"job": job, "folder": name, "cwd": str(Path.cwd()), **options}
         print(json.dumps(request), file=worker.stdin, flush=True)
         if int(worker.stdout.readline()):
-            return {"refusal": np.array(_messages((folder / "log").read_text(), "F"))}
+            log = (folder / "log").read_text()
+            return {"refusal": np.array(_messages(log, "F") or [log[-2000:]])}
         return dict(np.load(folder / "answer.npz"))
 
 
@@ -74,9 +75,9 @@ def printed(script, fork=None):
     """What a script prints under real pycaffe."""
 
     def live():
-        run = subprocess.run([f"{_root(fork)}/bin/python", script], capture_output=True, text=True)
-        assert run.returncode == 0, run.stderr[-2000:]
-        return {"out": np.array(run.stdout.encode())}
+        answer = ask_live("script", fork=fork, path=str(script))
+        assert "refusal" not in answer, answer
+        return answer
 
     return _answer([Path(script).read_text()], live, fork)["out"].item().decode()
 

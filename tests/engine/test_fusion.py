@@ -137,17 +137,14 @@ def test_shapes_that_vary_are_not_replayed(make_solver):
     assert not solver.train_step.whole.replays
 
 
-@pytest.mark.parametrize(
-    ("precision", "tolerance"), [("tf32", 0.01), ("fp16", 0.01), ("bf16", 0.08)]
-)
 @pytest.mark.parametrize("name", ["small", "unfused layers"])
-def test_precision(make_solver, name, precision, tolerance):
-    exact, rough = (
-        trained(make_solver("base_lr: 0.001", NETS[name], precision=p)) for p in ("fp32", precision)
-    )
-    for key in exact:
-        if not key.startswith("history"):
-            assert_close(rough[key], exact[key], tolerance, key)
+def test_precision(make_solver, name):
+    exact = trained(make_solver("base_lr: 0.001", NETS[name]))
+    for precision, tolerance in ("tf32", 0.01), ("fp16", 0.01), ("bf16", 0.08):
+        rough = trained(make_solver("base_lr: 0.001", NETS[name], precision=precision))
+        for key in exact:
+            if not key.startswith("history"):
+                assert_close(rough[key], exact[key], tolerance, f"{key} in {precision}")
 
 
 @pytest.mark.parametrize("tuned", [True, False])

@@ -31,10 +31,13 @@ def test_the_cifar10_solver_prints_what_caffe_prints():
     shutil.copy(FILES / "cifar10_94.75_train_test.prototxt", "examples/cifar10/train_val.prototxt")
     log = "\n".join(
         run(
-            f"train -solver {FILES}/cifar10_94.75_solver.prototxt --set display=1 --set max_iter=3 --set solver_mode=CPU"
+            f"train -solver {FILES}/cifar10_94.75_solver.prototxt --set display=1 --set max_iter=3 --set test_iter=5 --set solver_mode=CPU"
         )
     )
-    assert "    Test net output #0: accuracy = 0.0865\n" in log
+    assert "    Test net output #0: accuracy = 0.1\n" in log
+    assert float(re.search(r"Test net output #1: loss = (\S+)", log)[1]) == pytest.approx(
+        78.6028, rel=1e-5
+    )
     caffes = [
         pytest.approx(2.50448, rel=1e-5),
         pytest.approx(3.35055, rel=1e-3),

@@ -1,5 +1,6 @@
 """The shipped nets and solvers against real Caffe, the papers and torchvision."""
 
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -29,9 +30,17 @@ NETS = sorted(
 )
 
 
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("project")):
+        make_project()
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def project(in_empty_folder):
-    make_project()
+def project(in_empty_folder, shared_project):
+    for folder in shared_project.iterdir():
+        Path(folder.name).symlink_to(folder)
 
 
 def outline(path):
@@ -49,10 +58,20 @@ def test_every_file_belongs_to_an_experiment():
     assert {read_solver(path).param.net for path in SOLVERS} == set(NETS)
 
 
+def narrow(net):
+    for each in net.layer:
+        for options in each.convolution_param, each.inner_product_param:
+            if options.num_output > 16:
+                options.num_output = 16
+
+
 @pytest.mark.parametrize("path", SOLVERS)
 def test_caffe_runs_an_iteration_and_prints_our_loss(path):
     param = read_solver(path).param
     net = read_net(param.net).param
+    # A net's first solver runs it at full width. What the others add is their own settings.
+    if any(f'"{param.net}"' in Path(other).read_text() for other in SOLVERS if other < path):
+        narrow(net)
     for each in net.layer:
         if each.type == "Data":
             each.data_param.batch_size = 2
@@ -129,12 +148,12 @@ def test_parameter_count(name, count):
 @pytest.mark.parametrize("name", [name for name, each in experiments().items() if each.widen])
 def test_a_leap_outs_net_is_its_parents_widened(name):
     subject = experiments()[name]
-    narrow, wide = (
+    parent, wide = (
         read_net(read_solver(each.solver).param.net)
         for each in (experiments()[subject.after], subject)
     )
-    assert all(widen([narrow], *change) for change in subject.widen.items())
-    assert narrow.param.layer == wide.param.layer
+    assert all(widen([parent], *change) for change in subject.widen.items())
+    assert parent.param.layer == wide.param.layer
 
 
 @pytest.mark.parametrize(("name", "head"), [("alexnet", "classifier.6"), ("resnet18", "fc")])

@@ -1,7 +1,7 @@
+import os
 import re
 import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from caffe_compat.pycaffe.mirror import Mirror
 
 from .. import judge
 from ..nets import SHARED, chain, conv, inputs, layer, linear, make_database, needs_corpus, pool
+from ..solver.processes import Started
 
 DEPLOY = (
     inputs(data=(2, 3, 8, 8))
@@ -32,16 +33,18 @@ def assert_printed_as_in_caffe(ours, script):
         np.testing.assert_allclose(*numbers, rtol=1e-4, atol=1e-6, err_msg=theirs)
 
 
+def print_to_a_file():
+    os.dup2(os.open("printed", os.O_WRONLY | os.O_CREAT), 1)
+
+
 @pytest.mark.parametrize("name", ["classification", "surgery", "net_spec", "python_layers"])
 def test_a_script_prints_what_it_does_under_real_pycaffe(name):
     script = shutil.copy(Path(__file__).parent / f"scripts/{name}.py", "script.py")
     Path("deploy.prototxt").write_text(DEPLOY)
     make_database()
-    ours = subprocess.run(
-        [sys.executable, "-m", "caffe_compat", "python", script], capture_output=True, text=True
-    )
-    assert ours.returncode == 0, ours.stderr[-2000:]
-    assert_printed_as_in_caffe(ours.stdout, script)
+    ours = Started(f"python {script}", prepare=print_to_a_file)
+    assert ours.status() == 0, ours.log[-2000:]
+    assert_printed_as_in_caffe(Path("printed").read_text(), script)
 
 
 def test_reading_data_costs_later_passes_nothing_unless_the_array_is_kept(monkeypatch):

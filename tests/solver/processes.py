@@ -1,5 +1,6 @@
 """Our command line in other processes, forked from one that has imported everything."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -8,14 +9,12 @@ from pathlib import Path
 
 from caffe_compat.cli import main
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["caffe_compat.solver.solver", "pytest", "torch.fx.experimental.symbolic_shapes"]
-)
+_CONTEXT = multiprocessing.get_context("forkserver")  # conftest.py names what it imports
 PATIENCE = 120  # seconds
 
 
 def _run(command, log, variables, prepare):
+    gc.freeze()  # a collection would copy the server's pages, and hold up a rank's heartbeat
     os.environ.update(variables)
     with log.open("w") as file:
         os.dup2(file.fileno(), 2)

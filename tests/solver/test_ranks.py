@@ -324,7 +324,7 @@ def test_the_launcher_leaves_no_process_and_the_run_resumes(killed):
 
 
 def in_the_foreground():
-    impatient()
+    member.SILENCE = timedelta(seconds=0.5)
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
@@ -337,7 +337,7 @@ def test_the_launcher_leaves_signals_to_the_solver():
     os.kill(launcher.process.pid, signal.SIGHUP)
     wait_until(lambda: list(Path().glob("*.solverstate")))
     os.kill(other, signal.SIGSTOP)  # for longer than its silence would be borne between machines
-    time.sleep(3.5)
+    time.sleep(2)
     os.kill(other, signal.SIGCONT)
     os.kill(launcher.process.pid, signal.SIGINT)
     assert launcher.status() == 0, launcher.log
