@@ -273,6 +273,13 @@ def test_nearest_breaks_ties_as_onnx_runtime_does(how, rounding, old, new):
     assert_same(read(model(body, f"float[1, 1, {old}] x", s=[1, 1, new])))
 
 
+def test_opencv_is_told_each_axis_of_a_volume():
+    source = model("y = Pad (x, s)", "float[1, 1, 2, 2, 2] x", s=[0, 0, 0, 0, 0, 0, 0, 2, 0, 0])
+    read(source, runtime="opencv")
+    extent = read_net("net.prototxt").param.layer[2].convolution_param
+    assert (extent.kernel_size, extent.stride, extent.pad) == ([3, 1, 1], [1] * 3, [0] * 3)
+
+
 def test_an_average_is_right_where_caffe_drops_a_window_that_starts_in_the_pad():
     body = "y = AveragePool <kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1> (x)"
     assert_same(read(model(body, "float[1, 2, 5, 5] x", 22), runtime="opencv"))

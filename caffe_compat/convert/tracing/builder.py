@@ -213,7 +213,7 @@ class Builder:
         pads = [int(span < 1) for span in spans]
         kernel = [span + 2 * pad for span, pad in zip(spans, pads, strict=True)]
         geometry = {"kernel_size": kernel, "stride": strides, "pad": pads}
-        options = {name: v if len(set(v)) > 1 else v[:1] for name, v in geometry.items()}
+        options = {name: briefly(sizes) for name, sizes in geometry.items()}
         top = self.add(
             "Convolution",
             x,
@@ -285,6 +285,11 @@ class Builder:
                 needed.update(layer.bottom)
                 kept.append(layer)
         self.layers = kept[::-1]
+
+
+def briefly(sizes: Sequence[int]) -> Sequence[int]:
+    """One size may stand for all, but OpenCV takes it to mean an image's two."""
+    return sizes[:1] if len(sizes) == 2 and sizes[0] == sizes[1] else sizes
 
 
 def _elastic_reshape(old: Shape, new: Shape) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...graph.exposed import resized
 from ...proto.binary import Shape
-from .builder import FIXED, Blob, Builder, require
+from .builder import FIXED, Blob, Builder, briefly, require
 
 LARGEST_MATRIX = 1 << 22
 
@@ -34,8 +34,7 @@ def convolution(
     for field, sizes in {"kernel_size": weight.shape[2:], **geometry}.items():
         sizes = per_axis(sizes, len(shape) - 2)
         if field == "kernel_size" or set(sizes) != {int(field != "pad")}:
-            # OpenCV takes one size to mean an image.
-            options[field] = sizes if len(set(sizes)) > 1 or len(sizes) > 2 else sizes[:1]
+            options[field] = briefly(sizes)
     if groups > 1:
         options["group"] = groups
     if bias is None:
