@@ -281,10 +281,10 @@ def verdict(seed, target="caffe", judge=None):
     shape, loaded = graph.shapes["x"], load_net(net, weights, TEST)
     x = graph.noise(shape, -2, 2)
     trials = {"as declared": (x, judge(x, *weights) if judge else blobs_of(loaded, {"x": x}))}
-    if graph.batch == "N":
+    for batch in range(2, 12) if graph.batch == "N" else ():
         with suppress(CaffeError, RuntimeError):  # the net may refuse another batch size
-            x = graph.noise((11, *shape[1:]), -2, 2)
-            trials["at a batch of 11"] = x, blobs_of(loaded, {"x": x})
+            x = graph.noise((batch, *shape[1:]), -2, 2)
+            trials[f"at a batch of {batch}"] = x, blobs_of(loaded, {"x": x})
     for when, (x, results) in trials.items():
         with suppress(Invalid):
             for name, wanted in zip(graph.outputs, run(model, x), strict=True):

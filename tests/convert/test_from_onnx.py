@@ -202,6 +202,13 @@ def test_a_sample_of_onnxs_node_tests_pass_or_are_refused_by_name(tmp_path):
     assert list(outcomes.values()).count("passed") > len(outcomes) / 2
 
 
+def test_a_free_batch_that_is_broadcast_over_another_axis_is_fixed():
+    body = "m = ReduceMax <axes = [1, 2], keepdims = 0> (x) y = Sub (x, m)"
+    net = read(model(body, "float[N, 2, 4, 3] x"))
+    with pytest.raises(CaffeError, match="x_axis0_must_be_1"):
+        blobs_of(net, {"x": weights("x", (4, 2, 4, 3))})
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_graph_is_right_or_refused(seed):
     outcome, text = onnx_graphs.verdict(seed, ("caffe", "opencv", "forks")[seed % 3])

@@ -29,10 +29,10 @@ def fitted(following: Trace, axes: Sequence[Axis] = ()) -> Trace:
 
     If `axes` are given, the module is meant for other sizes of these alone.
     """
-    examples = following.inputs
+    examples, is_declared = following.inputs, bool(axes)
     axes = axes or [(i, k) for i, x in enumerate(examples) for k in range(x.ndim)]
     groups = [*((axis,) for axis in axes), *(tuple(x for x in axes if x[1] == k) for _, k in axes)]
-    verdicts = {group: _try(following, group) for group in dict.fromkeys(groups)}
+    verdicts = {group: _try(following, group, is_declared) for group in dict.fromkeys(groups)}
     fixed = {axis for group, found in verdicts.items() if not found.is_right for axis in group}
     if any(v.stretches and g[0][1] and fixed.isdisjoint(g) for g, v in verdicts.items()):
         return following.fixing(fixed)
@@ -43,7 +43,7 @@ def fitted(following: Trace, axes: Sequence[Axis] = ()) -> Trace:
     return plain.fixing(fixed)
 
 
-def _try(trace: Trace, group: Sequence[Axis]) -> _Verdict:
+def _try(trace: Trace, group: Sequence[Axis], is_declared: bool) -> _Verdict:
     axis, stretches = group[0][1], False
     for kind, inputs in _resizings(trace.inputs, group):
         try:
@@ -51,8 +51,9 @@ def _try(trace: Trace, group: Sequence[Axis]) -> _Verdict:
         except Unsupported:
             other = None
         except Exception:  # a module may refuse a size in any way
-            # Weights settle the channels, and the net may well take more batch sizes.
-            if kind == "far" and axis > 1 and not _refuses(trace, inputs):
+            # Weights settle the channels, and the net may well take more batch sizes. But an axis
+            # that is declared free and then refused may be broadcast, and so work at one odd size.
+            if kind == "far" and (is_declared or axis > 1) and not _refuses(trace, inputs):
                 return _Verdict(is_right=False)
             continue
         if other and other.has_layers_of(trace):
