@@ -301,8 +301,10 @@ class Layer(nn.Module):
             raise self.error(f"it would make a blob of {describe(shape)}; a blob holds {limits}")
 
     def check_images(self, *shapes: Shape) -> None:
-        if odd := [shape for shape in shapes if len(shape) != 4]:
-            raise self.error(f"its bottom must have four axes, not be {describe(odd[0])}")
+        if any(len(shape) != 4 for shape in shapes):
+            given = " and ".join(map(describe, shapes))
+            subject = "its bottoms" if len(shapes) > 1 else "its bottom"
+            raise self.error(f"{subject} must have four axes, not be {given}")
 
     def check_filler(self, filler: FillerParameter, shape: Shape) -> None:
         try:
