@@ -2,8 +2,9 @@
 
 import sys
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,9 +18,15 @@ class _Submodules:
         package, _, inner = name.partition(".")
         if package != "caffe" or sys.modules.get("caffe") is not caffe_compat:
             return None
+        if not sys.modules[name.rpartition(".")[0]].__name__.startswith("caffe_compat"):
+            return None  # within a fork's own package
         ours = "caffe_compat" + caffe_compat._MODULES.get(inner, f".{inner}")
         loader: Any = self
-        return ModuleSpec(name, loader, loader_state=ours) if find_spec(ours) else None
+        if find_spec(ours):
+            return ModuleSpec(name, loader, loader_state=ours)
+        # What a fork adds, such as SSD's model_libs, comes from its source on Python's path.
+        folders = [str(Path(entry, *name.split(".")[:-1]).absolute()) for entry in sys.path]
+        return PathFinder.find_spec(name, folders)
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None

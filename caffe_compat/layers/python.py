@@ -1,6 +1,8 @@
 """Python layers, with Caffe's protocol of NumPy blobs."""
 
 import sys
+from enum import IntEnum
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,19 @@ import torch
 from torch import Tensor
 
 from ..alias import answer_to_caffe
+from ..glog import log
 from ..proto.binary import Shape
 from ..python2 import python2_hint
 from ..rng.stream import RandomStream
 from .base import MANY, Layer, register_layer
 from .blob import Blob, BlobVec, BoolVec, RawBlobVec
+
+
+class _Phase(IntEnum):
+    TRAIN, TEST = 0, 1
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class PythonLayer:
@@ -28,6 +38,12 @@ class PythonLayer:
     def __init__(self, *_: object) -> None:
         pass
 
+    @cached_property
+    def param_str_(self) -> str:
+        """A layer that reads this is for Fast R-CNN's fork, where `str(phase)` is also a name."""
+        self.phase = _Phase(self.phase)
+        return self.param_str
+
     def setup(self, bottom: RawBlobVec, top: RawBlobVec) -> None:
         pass
 
@@ -37,7 +53,10 @@ class PythonLayer:
 
 @register_layer("Python")
 class Python(Layer):
-    """Runs `layer` of `module`, found on Python's path, in the working directory, or by the net."""
+    """Runs `layer` of `module`, found on Python's path, in the working directory, or by the net.
+
+    Its blobs last from pass to pass, as in Caffe: code may write a diff in `forward`, or leave it.
+    """
 
     bottoms = tops = (0, MANY)
     caffe_runs_in_place = shapes_vary = True
@@ -47,11 +66,12 @@ class Python(Layer):
         self.replayable = False
         self.code = code = self._user_class()(self.param)
         code.param_str, code.phase = self.param.python_param.param_str, self.param.phase
-        code.param_str_ = code.param_str  # as Fast R-CNN's fork calls it
         code.blobs = BlobVec()
         self.inputs = RawBlobVec(Blob(*shape) for shape in shapes)
         in_place = dict(zip(self.param.bottom, self.inputs, strict=True))
         self.results = RawBlobVec(in_place.get(name) or Blob(1) for name in self.param.top)
+        # The bottoms that other layers read too, until it has been seen to write to them.
+        self._shared = {i for i, name in enumerate(self.param.bottom) if "_split_" in name}
         code.setup(self.inputs, self.results)
         for i, blob in enumerate(code.blobs):
             self.add_blob(f"blob{i}", blob.shape)
@@ -102,7 +122,17 @@ class Python(Layer):
         _load(self.results[index], values)
 
     def forward(self, *bottoms: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_Call.apply(self, *bottoms, *self.blobs))
+        if torch.is_grad_enabled():  # autograd does the adding up
+            for blob in self.code.blobs:
+                blob.diff.fill(0)
+        tops = _Call.apply(self, *bottoms, *self.blobs)
+        for i in sorted(self._shared):
+            given = bottoms[i].detach().float().cpu().numpy()
+            if not np.array_equal(self.inputs[i].data, given, equal_nan=True):
+                self._shared.remove(i)
+                cause = f"it writes to bottom {i}, and only in Caffe would other layers see that"
+                log.warning(self.definition.describe(cause, "bottom"))
+        return tuple(tops)
 
 
 def _load(blob: Blob, tensor: Tensor) -> None:
@@ -117,6 +147,8 @@ class _Call(torch.autograd.Function):
         for blob, tensor in zip([*layer.inputs, *layer.code.blobs], tensors, strict=True):
             _load(blob, tensor)
         layer.code.reshape(layer.inputs, layer.results)
+        for blob, weight in zip(layer.results, layer.param.loss_weight, strict=False):
+            blob.diff.fill(weight)
         layer.code.forward(layer.inputs, layer.results)
         layer.keep_blobs()  # the code may keep a state in them
         return tuple(layer.tensor(blob.data) for blob in layer.results)
@@ -125,11 +157,10 @@ class _Call(torch.autograd.Function):
     def backward(ctx: Any, *diffs: Tensor) -> tuple[Tensor | None, ...]:
         layer, wanted = ctx.layer, ctx.needs_input_grad[1:]
         blobs = [*layer.inputs, *layer.code.blobs]
-        for blob in blobs:
-            blob.diff.fill(0)
         for blob, diff in zip(layer.results, diffs, strict=True):
             torch.from_numpy(blob.diff).copy_(diff)
         layer.code.backward(layer.results, BoolVec(wanted[: len(layer.inputs)]), layer.inputs)
+        layer.keep_blobs()
         return None, *(
             layer.tensor(b.diff) if on else None for b, on in zip(blobs, wanted, strict=True)
         )

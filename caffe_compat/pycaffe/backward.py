@@ -14,9 +14,9 @@ from ..graph.graph import Node
 from ..graph.net import Net
 from ..graph.passes import ancestors, downstream
 from ..layers.base import Layer, as_tuple
-from ..layers.blob import BoolVec, copy_blob
 from ..layers.python import Python
 from .memo import Memo, top_will_do
+from .python_passes import PythonPasses
 from .store import Store
 
 # The bottoms that Caffe's backward reads afresh unless the layer is in place, besides those that
@@ -51,6 +51,11 @@ class Backward:
         # The values whose diffs a pass writes; and those that it only reads, such as losses'.
         self.written = self.values.intersection(v for node in nodes for v in node.bottoms)
         self.seeds = [top for node in nodes for top in node.tops if top not in self.written]
+        self.python: dict[Layer, PythonPasses] = {
+            node.layer: PythonPasses(store, node, node.layer, self.values)
+            for node in nodes
+            if isinstance(node.layer, Python)
+        }
         self._memos: dict[Layer, Memo] = {}
         self._records: dict[Layer, _Record] = {}
 
@@ -64,7 +69,9 @@ class Backward:
 
     def forward(self, node: Node, bottoms: list[Tensor]) -> tuple[Tensor, ...]:
         """Run a layer, and keep what its backward pass will need."""
-        if node.layer not in self.layers or isinstance(node.layer, Python):
+        if node.layer in self.python:
+            return self.python[node.layer].forward(bottoms)
+        if node.layer not in self.layers:
             with torch.no_grad():
                 return as_tuple(node.operation(*bottoms))
         self.remember(node, Memo(node, bottoms))
@@ -74,8 +81,8 @@ class Backward:
         """Set the diffs of a layer's bottoms, and add to those of its blobs."""
         store = self._store
         store.fetch(node.layer)
-        if isinstance(node.layer, Python):
-            return self._run_python(node, node.layer)
+        if node.layer in self.python:
+            return self.python[node.layer].backward()
         record = self._current_record(node)
         pairs = zip(record.tops, node.tops, strict=True)
         diffs = {top: self.diff(value) for top, value in pairs if top.requires_grad}
@@ -154,22 +161,6 @@ class Backward:
             if x.shape != self._store.blobs[value].shape:
                 cause = f'"{self._store.net.names[value]}" has been reshaped; run forward again'
                 raise node.layer.error(cause)
-
-    def _run_python(self, node: Node, layer: Python) -> None:
-        store = self._store
-        bottoms, tops = ([store.blobs[v] for v in side] for side in (node.bottoms, node.tops))
-        owns = *layer.inputs, *layer.code.blobs
-        written = list(zip([*bottoms, *store.params[layer]], owns, strict=True))
-        for blob, own in written:
-            copy_blob(blob, own)
-        for value, blob, own in zip(node.tops, tops, layer.results, strict=True):
-            if not store.is_overwritten(value):
-                copy_blob(blob, own)
-            own.diff = blob.diff
-        wanted = BoolVec(value in self.values for value in node.bottoms)
-        layer.code.backward(layer.results, wanted, layer.inputs)
-        for blob, own in written:
-            blob.diff = own.diff
 
 
 def _reads_bottom(layer: Layer, index: int) -> bool:

@@ -1,5 +1,6 @@
 """pycaffe's `io`: arrays to and from messages, and preparing images."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ def blobprotovector_str_to_arraylist(serialised: bytes) -> list[np.ndarray]:
 def array_to_datum(arr: np.ndarray, label: int | None = None) -> Datum:
     if arr.ndim != 3:
         raise ValueError(f"a Datum is channels x height x width, not {arr.shape}")
+    label = None if label is None else operator.index(np.asarray(label).item())
     datum = Datum(channels=arr.shape[0], height=arr.shape[1], width=arr.shape[2], label=label)
     if arr.dtype == np.uint8:
         datum.data = arr.tobytes()

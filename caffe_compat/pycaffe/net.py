@@ -4,6 +4,8 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partialmethod
+from numbers import Integral
+from os import fsdecode
 from typing import Any, Self
 
 import numpy as np
@@ -42,13 +44,13 @@ class Net:
         *,
         fork: str | Sequence[str] | None = None,
     ) -> None:
-        if not isinstance(phase, int):
+        if not isinstance(phase, Integral):
             weights, phase, level = phase, level, 0
         session.ensure_log()
-        files = [weights] if weights else []
-        state = phase, level, stages or ()
+        files = [fsdecode(weights)] if weights else []
+        state = int(phase), level, stages or ()
         with choosing(fork):
-            net = load_net(network_file, files, *state, session.stream(), keeps_tops=True)
+            net = load_net(fsdecode(network_file), files, *state, session.stream(), keeps_tops=True)
         self._show(Passes(net))
 
     @classmethod
@@ -163,10 +165,12 @@ class Net:
 
     def reshape(self) -> None:
         self._store.reshape_pending = True
+        if any(layer.type == "Python" for layer in self.layers):  # whose code expects the call now
+            self._store.reshape()
 
     def copy_from(self, path: StrPath) -> None:
         with self._store.changing_weights():
-            load_weights([self._net], [read_weights(path)])
+            load_weights([self._net], [read_weights(fsdecode(path))])
 
     load_hdf5 = copy_from
 
@@ -180,12 +184,13 @@ class Net:
         """With its blobs as they now are, even if they have been reshaped or added to."""
         stored = ([StoredBlob.of(read_only(blob)) for blob in layer.blobs] for layer in self.layers)
         layers = zip((layer.param for layer in self._net.sequence), stored, strict=True)
-        caffemodel.write(path, Weights.of(NetParameter(name=self.name), layers, path))
+        path = fsdecode(path)
+        caffemodel.write(path, Weights.of(NetParameter(name=self._net.name), layers, path))
 
     def save_hdf5(self, path: StrPath) -> None:
         owners = {id(x.blob): x.users[0] for x in self._net.learnables}
         params = {key: self._store.params[layer][i] for key, (layer, i) in owners.items()}
-        write_model(path, self._net, lambda blob: read_only(params[id(blob)]), hdf5=True)
+        write_model(fsdecode(path), self._net, lambda blob: read_only(params[id(blob)]), hdf5=True)
 
     def clear_param_diffs(self) -> None:
         for weight in self._store.weights:

@@ -60,9 +60,18 @@ class NetSpec:
         self.tops[name] = top
 
     def __getattr__(self, name: str) -> Any:
-        if name not in vars(self).get("tops", ()):
+        tops = vars(self).get("tops", {})
+        ssd = {  # its fork's methods, which a top of the same name hides
+            "keys": lambda: list(tops),
+            "vals": lambda: list(tops.values()),
+            "update": lambda name, params: tops[name].fn.params.update(params),
+        }
+        if name not in tops and name not in ssd:
             raise AttributeError(name)
-        return self[name]
+        return tops.get(name, ssd.get(name))
+
+    def __delitem__(self, name: str) -> None:
+        del self.tops[name]
 
     __setattr__ = __setitem__
 
@@ -109,6 +118,7 @@ def _write(ends: Iterable[Top | Function], names: dict[Top | Function, str]) -> 
 
 def assign_proto(message: Message, name: str, value: Any) -> None:
     """Set a field from a value, a dict for a message, or a list of either."""
+    value = int(value) if isinstance(value, bool) else value  # only old protobufs take it for 1
     if is_repeated(message, name):
         for item in value if isinstance(value, list | tuple) else [value]:
             field = getattr(message, name)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from os import fsdecode
 from typing import Any, ClassVar, Self
 
 from ..files import StrPath
@@ -25,7 +26,8 @@ class Solver:
 
     def __init__(self, path: StrPath, *, fork: str | Sequence[str] | None = None) -> None:
         session.ensure_log()
-        definition = read_solver(path, [f"type={self.forced_type}"] if self.forced_type else [])
+        forced = [f"type={self.forced_type}"] if self.forced_type else []
+        definition = read_solver(fsdecode(path), forced)
         _as_rank(definition.param, session.solver_rank())
         self._build(definition, fork)
         self._core.finetune(definition.weights())
@@ -84,7 +86,7 @@ class Solver:
 
     def restore(self, path: StrPath) -> None:
         with self._core.store.changing_weights():
-            self._core.restore(path)
+            self._core.restore(fsdecode(path))
 
     def share_weights(self, net: Net) -> None:
         net.share_with(self.net)
@@ -128,7 +130,9 @@ def _as_rank(param: SolverParameter, rank: int) -> None:
 
 
 def get_solver(path: StrPath, *, fork: str | Sequence[str] | None = None) -> Solver:
-    return Solver(path, fork=fork)
+    solver, kinds = Solver(path, fork=fork), {x.forced_type: x for x in SGDSolver.__subclasses__()}
+    solver.__class__ = kinds.get(solver.param.type, SGDSolver)
+    return solver
 
 
 class SGDSolver(Solver):

@@ -12,6 +12,7 @@ from ..engine.runner import Pass, Runner
 from ..graph.graph import Node
 from ..graph.net import Net
 from ..layers.base import as_tuple
+from ..lint.net_warnings import forced_python
 from ..proto.definitions import SolverDefinition
 from ..rng.stream import RandomStream
 from ..solver.debug import DebugRunner
@@ -35,14 +36,15 @@ class WatchedRunner(Runner):
         # Caffe's next pass starts from what an in-place layer has made of an input.
         inputs = (top for x, tops in self._store.fed.items() if x.replayable for top in tops)
         last = net.last_values()
-        self._overwrites_input = any(last[net.names[top]] != top for top in inputs)
+        self._never_fused = any(last[net.names[top]] != top for top in inputs)
+        self._never_fused |= trained and bool(forced_python(net))
 
     def needs_layers(self) -> bool:
         """Whether the next pass must go layer by layer."""
         if self._running:  # the script has had no turn since this was last asked
             return False
         changed = any(map(self._has_new_diff, self._gradients.seeds))
-        return changed or self._overwrites_input or bool(self.passes.callbacks)
+        return changed or self._never_fused or bool(self.passes.callbacks)
 
     def _has_new_diff(self, value: int) -> bool:
         gradient, usual = self._store.blobs[value].gradient, self.net.loss_weights.get(value, 0)
@@ -66,6 +68,8 @@ class WatchedRunner(Runner):
     def begin(self) -> None:
         if not self._running:
             self._store.fetch()
+            for layer in self._gradients.python.values():
+                layer.take_edits()
             self._store.reshape_pending, self._running = False, True
 
     def end(self) -> None:

@@ -37,7 +37,9 @@ def print_to_a_file():
     os.dup2(os.open("printed", os.O_WRONLY | os.O_CREAT), 1)
 
 
-@pytest.mark.parametrize("name", ["classification", "surgery", "net_spec", "python_layers"])
+@pytest.mark.parametrize(
+    "name", ["classification", "surgery", "net_spec", "python_layers", "python_habits"]
+)
 def test_a_script_prints_what_it_does_under_real_pycaffe(name):
     script = shutil.copy(Path(__file__).parent / f"scripts/{name}.py", "script.py")
     Path("deploy.prototxt").write_text(DEPLOY)
