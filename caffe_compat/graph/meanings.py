@@ -69,7 +69,7 @@ class Interpreter:
     def _narrowed(
         self, choices: Choices, layer: LayerDefinition, fields: Sequence[ForkField]
     ) -> Choices:
-        for fork in self._net.choice.forks:
+        for fork in layer.fork, *self._net.choice.forks:  # a pickled module knows its layers' own
             if fork in choices and (fork != BVLC or not fields):
                 return {fork: choices[fork]}
         choices = _best(choices, lambda _, kind: sum(x.is_honoured_by(kind) for x in fields))

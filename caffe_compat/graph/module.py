@@ -1,6 +1,7 @@
 """The module that `to_torch` gives: a Graph whose nodes call ordinary submodules by their keys."""
 
 import copy
+import inspect
 import keyword
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +29,7 @@ from .executor import execute
 from .exposed import fixed_axes, return_silenced
 from .graph import Graph, Node, Values
 from .module_keys import module_keys
-from .module_parts import Averages, Layers, is_ours, is_watched, submodules
+from .module_parts import Averages, Layers, is_idle, is_ours, is_watched, submodules
 from .net import Net
 from .torch_form import STOCK_NORMS, torch_form
 
@@ -46,17 +47,24 @@ class Site:
     layer: Layer
     key: str
     op: Op | None  # None if the submodule is the layer itself
+    rank: int  # of its first bottom, as declared
     scale_key: str = ""  # of a Scale that the submodule has taken in
     overwritten: tuple[str, ...] = ()  # if it works in place, the keys of what made its bottom
     term: int | None = None  # for a sum in place, the index of the bottom that it overwrites
 
     def __post_init__(self) -> None:
         op = self.op
-        self.first, self.repeats = op and op.first, bool(op and op.for_each_bottom)
+        self.first: Callable[..., Any] | None = op.first if op else None
+        if op and op.first and inspect.ismethoddescriptor(op.first.kind):
+            name = op.first.kind.__name__
+            self.first = lambda x: getattr(x, name)()  # torch.fx's proxies are not Tensors
+        self.repeats = bool(op and op.for_each_bottom)
         # torch's functions broadcast shapes that Caffe refuses, so the layer checks them first.
         # Layers with labels do not, since a user may give the net a head with other classes.
         is_lenient = op and not op.is_module and op.kind is not shaping.concat
         self.checks = bool(is_lenient and not isinstance(self.layer, Indexed))
+        # Its modules take an image without a batch axis, after which axis 1 is not the channels.
+        self.checks_rank = bool(op and op.is_module and self.rank)
 
     def __call__(self, layers: Mapping[str, Any], bottoms: list[Any], is_eager: bool) -> Any:
         module = layers[self.key]
@@ -75,14 +83,16 @@ class Site:
                 return _run_layer(module, bottoms)
             if self.checks and is_eager and is_ours(module):
                 self.layer.check_bottoms(*[x.shape for x in bottoms])
+            if self.checks_rank and is_eager and is_ours(module) and bottoms[0].ndim != self.rank:
+                self.layer.top_shapes(*(tuple(x.shape) for x in bottoms))
             if self.repeats and len(bottoms) > 1:
-                return [module(x) for x in bottoms]
-            tops = module(self.first(*bottoms)) if self.first else module(*bottoms)
+                return [_call(module, x) for x in bottoms]
+            tops = _call(module, self.first(*bottoms)) if self.first else _call(module, *bottoms)
         except (RuntimeError, IndexError, ValueError) as error:
             if is_eager and self.op and is_ours(module):
                 self._explain(bottoms, error)
             raise
-        if self.scale_key and is_watched(layers[self.scale_key]):
+        if self.scale_key and not is_idle(layers[self.scale_key]):
             return layers[self.scale_key](tops)
         return tops
 
@@ -96,6 +106,17 @@ class Site:
                     _run_layer(self.layer, bottoms)
         except CaffeError as fault:
             raise fault from error
+
+
+def _call(module: nn.Module, *bottoms: Any) -> Any:
+    """After `net.half()` some layers still give float32, which 16-bit weights would refuse."""
+    held: Tensor | None = module._parameters.get("weight")
+    held = module._buffers.get("running_mean") if held is None else held
+    if held is None or held.element_size() != 2 or not bottoms:
+        return module(*bottoms)
+    x, *others = bottoms
+    is_wide = isinstance(x, Tensor) and x.dtype == torch.float32
+    return module(x.to(held.dtype) if is_wide else x, *others)
 
 
 def _run_layer(layer: Layer, bottoms: list[Tensor]) -> Any:
@@ -142,7 +163,8 @@ class Plan:
         layers.update(made)
         op = None if made[keys[0]] is node.layer else node.operation
         assert op is None or isinstance(op, Op)
-        return Site(node.layer, keys[0], op, keys[1] if len(made) > 1 else "")
+        rank = len(self.net.shapes[node.bottoms[0]]) if node.bottoms else 0
+        return Site(node.layer, keys[0], op, rank, keys[1] if len(made) > 1 else "")
 
     def given(self, arguments: tuple[Any, ...], named: Mapping[str, Tensor]) -> Values:
         given = {k: x for k, x in zip(self.arguments, arguments, strict=True) if x is not None}
@@ -221,7 +243,7 @@ class CaffeNet(nn.Module):
 
     def _settle(self) -> None:
         for averages in self._plan.lent:
-            averages.settle()
+            averages.settle(self._plan.net)
 
     def train(self, mode: bool = True) -> Self:
         self._settle()

@@ -7,14 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
+from torch.nn.modules.module import _has_any_global_hook
 
+from ..layers.base import Layer
 from ..layers.neuron import Dropout
+from ..layers.normalization import BatchNorm
 from ..layers.op import Op
 from ..ops import normalization
 from ..ops.arithmetic import scaled
 from ..proto.weights.keyed import JOINED
 from ..rng.noise import Noise, SeededDropout
-from .graph import Node
+from .graph import Graph, Node
 from .torch_form import held_by, is_stock_norm
 
 
@@ -46,9 +49,10 @@ class Averages(Blobs):
     those that the net calls `settle` on before each use.
     """
 
-    def __init__(self, module: nn.Module, lent: list["Averages"]) -> None:
+    def __init__(self, module: nn.Module, place: int, lent: list["Averages"]) -> None:
         super().__init__(module, ["running_mean", "running_var"])
-        self.factor, self._lent = torch.ones(1), lent
+        self.factor, self._place, self._lent = torch.ones(1), place, lent
+        self._buffers: dict[str, Any] = module._buffers
         self._places.append(({"factor": self.factor}, "factor"))
 
     def __getitem__(self, index: Any) -> Any:
@@ -56,13 +60,15 @@ class Averages(Blobs):
             self._lent.append(self)
         return super().__getitem__(index)
 
-    def settle(self) -> None:
-        """Divide the statistics by whatever was written to the third blob."""
+    def settle(self, net: Graph) -> None:
+        """Take in what was written to the third blob: a divisor, and so a number of batches."""
         if is_compiling():
             torch._assert_async(self.factor == 1, "call train() or eval() after writing to blobs")
         elif self.factor != 1:
-            for blob, new in zip(self[:2], normalization.stored_statistics(self), strict=True):
-                blob.copy_(new)
+            layer = net.sequence[self._place]
+            assert isinstance(layer, BatchNorm)
+            for name, value in layer.finished_averages(*self).items():
+                self._buffers[name].copy_(value)
             self.factor.fill_(1)
 
 
@@ -125,14 +131,19 @@ class Layers(nn.ModuleDict):
 
 def is_ours(module: nn.Module) -> bool:
     """False for one that a user has put in a layer's place."""
-    return hasattr(module, "blobs")
+    return isinstance(module, Layer) or hasattr(module, "blobs")
 
 
 def is_watched(module: nn.Module) -> bool:
     """Whether a user's code sees what goes into a layer, or comes out of it."""
     forward = module._forward_hooks or module._forward_pre_hooks
     backward = module._backward_hooks or module._backward_pre_hooks
-    return bool(forward or backward) or not is_ours(module)
+    return bool(forward or backward or _has_any_global_hook()) or not is_ours(module)
+
+
+def is_idle(scale: nn.Module) -> bool:
+    """Whether what stands in a joined Scale's place need not be called."""
+    return isinstance(scale, JoinedScale) and scale.host is not None and not is_watched(scale)
 
 
 def submodules(
@@ -161,7 +172,7 @@ def submodules(
         vars(module)["train"] = partial(_stay, module)
     if is_stock_norm(node):
         choose_averaging(module)
-        vars(module)["blobs"] = Averages(module, lent)
+        vars(module)["blobs"] = Averages(module, layer.context.index, lent)
     elif not is_ours(module):
         vars(module)["blobs"] = Blobs(module, blobs)
     yield keys[0], module

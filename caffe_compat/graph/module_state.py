@@ -6,6 +6,7 @@ same form, without running it.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -91,6 +92,7 @@ def stored(module: Any) -> tuple[tuple[dict[str, Any]], dict[str, Any]]:
         "net": param.SerializeToString(),
         "file": net.origin.source.name,
         "phase": next((x.param.phase for x in net.sequence if not x.phase_is_fixed), 0),
+        "forks": [layer.definition.fork for layer in net.sequence],
         "seed": stream.seed if stream.chosen else None,
         "batches": {x.context.index: x.shapes for x in net.sequence if isinstance(x, BatchSource)},
     }
@@ -121,8 +123,11 @@ def net_of(definition: Mapping[str, Any]) -> Net:
         raise CaffeError("this module was saved by a later release of caffe-compat")
     param, state = NetParameter.FromString(definition["net"]), NetState(phase=definition["phase"])
     origin, stream = Origin(Source(definition["file"])), RandomStream(definition["seed"])
+    written = NetDefinition(param, origin)
+    for index, fork in enumerate(definition.get("forks", ())):
+        written.layers[index] = replace(written.layers[index], fork=fork)
     try:
-        net = Net(NetDefinition(param, origin), state, stream)
+        net = Net(written, state, stream)
     except CaffeError as absence:
         for index, shapes in definition["batches"].items():
             old = param.layer[index]
@@ -132,7 +137,7 @@ def net_of(definition: Mapping[str, Any]) -> Net:
             for shape in shapes:
                 new.input_param.shape.add(dim=shape)
             old.CopyFrom(new)
-        net = Net(NetDefinition(param, origin), state, stream)
+        net = Net(written, state, stream)
         log.warning(f"{absence}\nThe module is loaded without its data: give it the batches.")
     net.initialize(unfilled=set(net.sequence))
     return net

@@ -30,7 +30,9 @@ def blob_holders(net: Graph) -> dict[tuple[str, int], Layer]:
 def matches(net: Graph, model: Weights) -> Matches:
     """The stored blobs of each layer that the model names."""
     if model.has_module_keys:
-        return {layer: list(stored.blobs) for layer, stored in by_module_key(net, model).items()}
+        found = {layer: list(each.blobs) for layer, each in by_module_key(net, model).items()}
+        _add_shared(net, found, is_one_tensor=True)
+        return found
     stored = dict(numbered((layer.name, layer.blobs) for layer in model.holders()))
     holders, names = blob_holders(net), {layer.name for layer in model.layers}
     found = {layer: list(stored[key]) for key, layer in holders.items() if key in stored}
@@ -42,16 +44,21 @@ def matches(net: Graph, model: Weights) -> Matches:
     return found
 
 
-def _add_shared(net: Graph, found: Matches) -> None:
-    """Where a file has a shared blob only under its owner, give it to the other users too."""
+def _add_shared(net: Graph, found: Matches, is_one_tensor: bool = False) -> None:
+    """Where a file has a shared blob only under its owner, give it to the other users too.
+
+    A module holds one tensor for them all, so its state dict has only the owner's shape.
+    """
     for learnable in net.learnables:
         (owner, source), *sharers = learnable.users
         for layer, index in sharers:
             if layer in found and source < len(found.get(owner, ())):
                 blobs, blob = found[layer], found[owner][source]
                 blobs += [ABSENT] * (index + 1 - len(blobs))
-                if blobs[index].is_absent and blob_fits(blob, owner.blob_specs[source].shape):
-                    blobs[index] = replace(blob, shape=layer.blob_specs[index].shape, legacy=False)
+                own, shape = blobs[index], layer.blob_specs[index].shape
+                is_lacking = own.is_absent or (is_one_tensor and own.shape == blob.shape != shape)
+                if is_lacking and blob_fits(blob, owner.blob_specs[source].shape):
+                    blobs[index] = replace(blob, shape=shape, legacy=False)
 
 
 def misfits(found: Matches, path: StrPath) -> list[Diagnostic]:

@@ -31,7 +31,7 @@ def wire(definition: NetDefinition, state: NetState) -> Graph:
         cause = f"a net may have at most {MAX_LAYERS:,} layers, not {len(definition.layers):,}"
         raise definition.layers[MAX_LAYERS].error(cause)
     included = [
-        LayerDefinition(copy.deepcopy(layer.param), layer.origin)
+        replace(layer, param=copy.deepcopy(layer.param))
         for layer in definition.layers
         if is_included(layer, state)
     ]

@@ -53,7 +53,8 @@ class Recurrent(nn.Module):
         first = torch.cat(more[-self.states :]) if self.expose_hidden else self.state
         state, hidden = list(first.detach().clone()), []
         for gates, on in zip(driven, cont.detach()[..., None], strict=True):
-            state = self.step(widen(gates + F.linear(state[0] * on, self.hidden_weight)), on, state)
+            before = (state[0] * on).to(self.hidden_weight.dtype)
+            state = self.step(widen(gates + F.linear(before, self.hidden_weight)), on, state)
             hidden.append(state[0])
         y, last = self.output(torch.stack(hidden)), torch.stack(state).detach()
         if self.expose_hidden:
@@ -100,4 +101,5 @@ class RNN(Recurrent):
         return [gates.tanh()]
 
     def output(self, hidden: Tensor) -> Tensor:
+        hidden = hidden.to(self.output_weight.dtype)
         return F.linear(hidden, self.output_weight, self.output_bias).tanh()

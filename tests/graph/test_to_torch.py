@@ -368,3 +368,74 @@ def test_geometries_agree_with_float64(kind, options, shape, precision):
             1e-4 if precision == "fp32" else 3e-2
         )
         torch.testing.assert_close(ours.double(), right, rtol=0, atol=most, equal_nan=True)
+
+
+def test_a_pickle_keeps_the_fork_that_was_chosen():
+    text = inputs(x=(1, 1, 3, 3), t=(1, 1, 3, 3)) + layer("SigmoidCrossEntropyLoss", "x t -> y")
+    net, given = load(text, fork="hed"), (torch.randn(1, 1, 3, 3), torch.eye(3)[None, None])
+    assert pickled(pickled(net))(*given) == net(*given) != load(text)(*given)
+
+
+def test_a_scale_that_is_put_back_is_applied_again():
+    net, x = load(DEPLOY), torch.randn(2, 3, 4, 4)
+    scale, before = net.layers["scale_a"], net(x)
+    net.layers["scale_a"] = nn.Identity()
+    assert not net(x).equal(before)
+    net.layers["scale_a"] = scale
+    for each in net, pickled(net), torch.fx.symbolic_trace(net):
+        torch.testing.assert_close(each(x), before)
+
+
+def test_statistics_written_to_its_blobs_go_on_as_caffes():
+    net = load(inputs(x=(4, 3)) + layer("BatchNorm", "x -> y"), TRAIN)
+    reference, batches = loaded("net.prototxt", phase=TRAIN), torch.randn(5, 4, 3) + 2
+    for x in batches[:4]:
+        reference(x)
+    for ours, theirs in zip(*(x.layers["batchnorm_y"].blobs for x in (net, reference)), strict=True):  # fmt: skip
+        ours.copy_(theirs)
+    net(batches[4]), reference(batches[4])
+    torch.testing.assert_close(net.eval()(x), reference.eval()(x))
+
+
+def test_a_hook_for_all_modules_sees_no_overwritten_value():
+    net, seen = load(DEPLOY), {}
+    with nn.modules.module.register_module_forward_hook(lambda m, _, top: seen.update({m: top})):
+        net(torch.randn(8, 3, 4, 4))
+    assert seen[net.layers["batchnorm_a"]].min() < 0
+
+
+def test_an_image_without_its_batch_axis_is_refused():
+    net = load(inputs(x=(1, 3, 4, 4)) + conv("x -> a", 2) + layer("Softmax", "a -> y"))
+    with pytest.raises(CaffeError, match="its bottom is 3 x 4 x 4"):
+        net(torch.zeros(3, 4, 4))
+
+
+def recurrent(kind, wiring):
+    return layer(kind, wiring, 'recurrent_param { num_output: 2 weight_filler { type: "xavier" } }')
+
+
+def test_it_runs_in_16_bits_after_layers_that_give_32():
+    text = inputs(x=(2, 2, 3), cont=(2, 2)) + layer("Exp", "x -> a") + chain("a", "norm")
+    text += layer("MVN", "a -> b") + recurrent("LSTM", "b cont -> c") + recurrent("RNN", "c cont -> d")  # fmt: skip
+    net, x = load(text + layer("Exp", "d -> e") + linear("e -> y", 2), seed=1), torch.randn(2, 2, 3)
+    net.layers["batchnorm_a"].running_var.fill_(1)
+    y = net(x, cont := torch.tensor([[0.0, 0], [1, 1]]))
+    torch.testing.assert_close(net.half()(x.half(), cont.half()), y.half(), rtol=0, atol=0.01)
+
+
+def test_an_embedding_is_traced():
+    text = inputs(x=(3,)) + layer("Embed", "x -> y", "embed_param { input_dim: 4 num_output: 2 weight_filler { type: 'xavier' } }")  # fmt: skip
+    net, x = load(text), torch.tensor([3.0, 0, 1])
+    assert torch.fx.symbolic_trace(net)(x).equal(net(x))
+
+
+def test_a_blob_shared_in_two_shapes_is_traced_and_stored():
+    shared = 'param { name: "w" share_mode: PERMISSIVE }'
+    text = inputs(x=(1, 2))
+    for wiring, size in ("x -> a", 3), ("a -> y", 2):
+        options = f"inner_product_param {{ num_output: {size} weight_filler {{ type: 'xavier' }} }}"
+        text += layer("InnerProduct", wiring, f"{shared} {options}")
+    net, x = load(text), torch.randn(4, 2)
+    torch.save(net.state_dict(), "state.pt")
+    for each in torch.fx.symbolic_trace(net), to_torch("net.prototxt", "state.pt"):
+        torch.testing.assert_close(each(x), net(x))

@@ -11,7 +11,9 @@ import pytest
 import torch
 
 import caffe_compat as caffe
+from caffe_compat.convert.recover import stored_model
 from caffe_compat.proto.definitions import read_net
+from caffe_compat.proto.schema import LayerParameter
 from caffe_compat.proto.weights.files import read_weights
 from caffe_compat.proto.weights.pickled import load_inert, module_weights
 
@@ -97,3 +99,16 @@ def test_nothing_that_it_names_is_imported_or_run(recorded, monkeypatch):
 
 def test_a_damaged_module_is_refused(recorded):
     assert "damaged" in refusal(f"convert {rewritten(b'blob_specs', b'blob_spe_s')} out.npz")
+
+
+def test_the_modes_that_it_stated_are_recovered(recorded):
+    module = load_inert("whole.pt")
+    layers = [each.state for each in module.state["sequence"]]
+    params = [LayerParameter.FromString(each["param"].args[1]) for each in layers]
+    norm = next(i for i, param in enumerate(params) if param.type == "BatchNorm")
+    params[norm].batch_norm_param.use_global_stats = False  # as its phase would have it
+    layers[norm]["param"].args = None, params[norm].SerializeToString()
+    layers[1]["phase_is_fixed"] = True
+    found = [x.param for x in stored_model(module_weights(module, "f")).definition.layers]
+    assert [i for i, param in enumerate(found) if param.HasField("phase")] == [1]
+    assert found[norm].batch_norm_param.HasField("use_global_stats")

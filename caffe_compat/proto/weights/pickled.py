@@ -77,6 +77,8 @@ def _first_form(net: Record, path: StrPath) -> Weights:
     layers = []
     for layer in (each.state for each in net.state["sequence"]):
         param = parse(LayerParameter(), layer["param"].args[1])
+        if not layer["phase_is_fixed"]:  # then `train` and `eval` chose its mode
+            param.ClearField("phase")
         tensors, blobs = layer["_parameters"] | layer["_buffers"], []
         for spec in (each.state for each in layer["blob_specs"]):
             tensor = tensors.get(spec["name"])
