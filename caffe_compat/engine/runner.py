@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ..graph.executor import Call
 from ..graph.net import Net
+from ..graph.passes import forced_python
 from ..layers.data import ImageSource
+from ..layers.python import Python
 from .arena import Arena
 from .cpu.scoring import Planned
 from .edits import count_edits
@@ -59,6 +61,10 @@ class Runner:
         self._score = self.replayed(self._forward_only)
         self._blobs = [each.blob for each in net.learnables]
         self._planned = Planned(self._forward_only, net, engine)
+        self.forced, self._zeros = forced_python(net), list[Tensor]()
+        for node in self.forced:
+            assert isinstance(node.layer, Python)
+            node.layer.zeros = self._zeros
         for layer in net.data_layers:
             if isinstance(layer, ImageSource) and engine.tuned:
                 layer.resident = engine.claim_room(layer.feed, passes)
@@ -83,10 +89,10 @@ class Runner:
         with self.engine.forward_context(self.steady_shapes):
             values = self.net.run(self.graph, call=self.call)
         loss = self.net.loss(values)
-        return Pass(
-            torch.zeros((), device=self.engine.device) if loss is None else loss,
-            {name: values[value].detach() for name, value in self.net.outputs.items()},
-        )
+        loss = torch.zeros((), device=self.engine.device) if loss is None else loss
+        while self._zeros:
+            loss = loss + self._zeros.pop()
+        return Pass(loss, {name: values[top].detach() for name, top in self.net.outputs.items()})
 
     def backward(self, loss: Tensor, scale: Tensor | None = None) -> None:
         """Add the gradients of loss * scale to the arena's."""

@@ -34,6 +34,16 @@ def ancestors(graph: Graph, values: Iterable[int], barred: Collection[int] = ())
     return found
 
 
+def forced_python(graph: Graph) -> list[Node]:
+    """The Python layers under no loss, which may yet give a gradient under `force_backward`."""
+    if not graph.force_backward:
+        return []
+    under_loss = ancestors(graph, graph.loss_weights, graph.blocked)
+    return [
+        x for x in graph.nodes if x.type == "Python" and x.bottoms and under_loss.isdisjoint(x.tops)
+    ]
+
+
 def downstream(
     graph: Graph, is_start: Callable[[Node], bool], barred: Collection[int] = ()
 ) -> set[Node]:

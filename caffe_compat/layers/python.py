@@ -64,6 +64,8 @@ class Python(Layer):
 
     def setup(self, *shapes: Shape) -> None:
         self.replayable = False
+        # If set, `forward` adds a zero to it, through which autograd reaches a layer under no loss.
+        self.zeros: list[Tensor] | None = None
         self.code = code = self._user_class()(self.param)
         code.param_str, code.phase = self.param.python_param.param_str, self.param.phase
         code.blobs = BlobVec()
@@ -125,7 +127,9 @@ class Python(Layer):
         if torch.is_grad_enabled():  # autograd does the adding up
             for blob in self.code.blobs:
                 blob.diff.fill(0)
-        tops = _Call.apply(self, *bottoms, *self.blobs)
+        *tops, zero = _Call.apply(self, *bottoms, *self.blobs)
+        if self.zeros is not None and zero.requires_grad:
+            self.zeros.append(zero)
         for i in sorted(self._shared):
             given = bottoms[i].detach().float().cpu().numpy()
             if not np.array_equal(self.inputs[i].data, given, equal_nan=True):
@@ -151,13 +155,15 @@ class _Call(torch.autograd.Function):
             blob.diff.fill(weight)
         layer.code.forward(layer.inputs, layer.results)
         layer.keep_blobs()  # the code may keep a state in them
-        return tuple(layer.tensor(blob.data) for blob in layer.results)
+        return *(layer.tensor(blob.data) for blob in layer.results), layer.tensor(
+            np.zeros((), np.float32)
+        )
 
     @staticmethod
     def backward(ctx: Any, *diffs: Tensor) -> tuple[Tensor | None, ...]:
         layer, wanted = ctx.layer, ctx.needs_input_grad[1:]
         blobs = [*layer.inputs, *layer.code.blobs]
-        for blob, diff in zip(layer.results, diffs, strict=True):
+        for blob, diff in zip(layer.results, diffs[:-1], strict=True):
             torch.from_numpy(blob.diff).copy_(diff)
         layer.code.backward(layer.results, BoolVec(wanted[: len(layer.inputs)]), layer.inputs)
         layer.keep_blobs()

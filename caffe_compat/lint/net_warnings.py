@@ -7,9 +7,9 @@ import numpy as np
 
 from ..errors import Diagnostic
 from ..graph.definition_faults import cited
-from ..graph.graph import Graph, Node
+from ..graph.graph import Graph
 from ..graph.options import stray_blocks
-from ..graph.passes import ancestors
+from ..graph.passes import forced_python
 from ..graph.weights import blob_holders
 from ..proto.binary import Shape, read_mean
 from ..proto.definitions import LayerDefinition
@@ -64,18 +64,8 @@ def zero_weights(train: Graph) -> Iterator[Diagnostic]:
                 yield layer.describe(cause, block.name, "weight_filler")
 
 
-def forced_python(net: Graph) -> list[Node]:
-    """The Python layers under no loss, which may yet give a gradient under `force_backward`."""
-    under_loss = ancestors(net, net.loss_weights, net.blocked)
-    python = (x for x in net.nodes if net.force_backward and x.type == "Python" and x.bottoms)
-    return [node for node in python if under_loss.isdisjoint(node.tops)]
-
-
 def useless_losses(train: Graph) -> Iterator[Diagnostic]:
-    for node in forced_python(train):
-        cause = "no loss follows it, so only pycaffe runs its backward, despite force_backward"
-        yield node.definition.describe(f"{cause}; if it is a loss, give it loss_weight: 1")
-    if train.learnables and not train.loss_weights and not train.faults:
+    if train.learnables and not (train.loss_weights or train.faults or forced_python(train)):
         cause = "the TRAIN net has no loss, so it learns nothing; add one, such as SoftmaxWithLoss"
         yield train.nodes[-1].definition.origin.describe(cause)
     for node in (x for x in train.nodes if x.type == "SoftmaxWithLoss" and x.bottoms):

@@ -12,7 +12,6 @@ from ..engine.runner import Pass, Runner
 from ..graph.graph import Node
 from ..graph.net import Net
 from ..layers.base import as_tuple
-from ..lint.net_warnings import forced_python
 from ..proto.definitions import SolverDefinition
 from ..rng.stream import RandomStream
 from ..solver.debug import DebugRunner
@@ -37,7 +36,7 @@ class WatchedRunner(Runner):
         inputs = (top for x, tops in self._store.fed.items() if x.replayable for top in tops)
         last = net.last_values()
         self._never_fused = any(last[net.names[top]] != top for top in inputs)
-        self._never_fused |= trained and bool(forced_python(net))
+        self._never_fused |= trained and bool(self.forced)
 
     def needs_layers(self) -> bool:
         """Whether the next pass must go layer by layer."""

@@ -8,7 +8,7 @@ import pytest
 
 import caffe_compat as caffe
 from caffe_compat.alias import answer_to_caffe
-from caffe_compat.lint.net_warnings import useless_losses
+from caffe_compat.cli import main
 
 from ..nets import inputs, layer, linear
 
@@ -58,10 +58,29 @@ def test_a_write_that_other_layers_would_see_in_caffe_is_warned_of_once(
     assert not net.blobs["x"].data.any()
 
 
-@pytest.mark.parametrize(("more", "count"), [("force_backward: true", 1), ("", 0)])
-def test_a_loss_that_only_force_backward_runs_is_warned_of(more, count):
-    warnings = useless_losses(net_with(Plain, more)._net)
-    assert sum("loss_weight: 1" in str(each) for each in warnings) == count
+class Pulls(Plain):
+    """Half the square of its bottom, as a loss that states no weight."""
+
+    def reshape(self, bottom, top):
+        for blob in top:
+            blob.reshape(1)
+
+    def backward(self, top, propagate_down, bottom):
+        bottom[0].diff[...] = bottom[0].data
+
+
+@pytest.mark.parametrize("top", ["y", ""])
+def test_force_backward_trains_through_a_layer_under_no_loss(top, caplog):
+    net = layer("DummyData", "-> x", "dummy_data_param { shape { dim: [1, 1] } data_filler { value: 1 } }")  # fmt: skip
+    net += layer("InnerProduct", "x -> a", "inner_product_param { num_output: 1 bias_term: false weight_filler { value: 8 } }")  # fmt: skip
+    net += layer("Python", f"a -> {top}", f'python_param {{ module: "{__name__}" layer: "Pulls" }}', "py")  # fmt: skip
+    Path("net.prototxt").write_text(f"force_backward: true {net}")
+    solver = 'net: "net.prototxt" base_lr: 0.5 lr_policy: "fixed" max_iter: 3 snapshot_prefix: "s"'
+    Path("solver.prototxt").write_text(solver)
+    assert main(["train", "-solver", "solver.prototxt"]) == 0
+    assert "learns nothing" not in caplog.text
+    trained = caffe.Net("net.prototxt", "s_iter_3.caffemodel", caffe.TEST)
+    assert [each[0].data.item() for each in trained.params.values()] == [1]
 
 
 def test_a_forks_own_modules_come_from_its_source_on_the_path(monkeypatch):
