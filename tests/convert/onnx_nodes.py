@@ -62,7 +62,7 @@ def verdict(case, fed, folder, **options):
         ) else "unnamed", text
     loaded = load_net(net, weights, TEST)
     results = blobs_of(
-        loaded, {name: np.float32(given[name]).reshape(given[name].shape) for name in loaded.inputs}
+        loaded, {name: np.asarray(given[name], np.float32) for name in loaded.inputs}
     )
     for info, wanted in zip(graph.output, map(as_array, expected), strict=True):
         result = results[info.name]
