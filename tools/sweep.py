@@ -17,6 +17,7 @@ from pathlib import Path
 
 if "MALLOC_CHECK_" not in os.environ:
     checking = {"LD_PRELOAD": "libc_malloc_debug.so.0", "MALLOC_CHECK_": "3"}
+    checking["MALLOC_PERTURB_"] = "1"  # memory that is read before it is written holds -1.7e38
     os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | checking)
 sys.path.insert(0, str(Path(__file__).parents[1]))
 

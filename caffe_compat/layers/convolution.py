@@ -49,9 +49,10 @@ class Convolution(Layer):
         windows = zip(self.kernel, pad, dilation, strict=True)
         misses = any(p >= k or (p and d > 1) for k, p, d in windows)
         wide = max(pad, default=0) > 5 or (misses and not self.transposed)
-        self.pads_apart = wide and max(stride) > 1
-        # In 16 bits, oneDNN is wrong on a map of one column. ConvNd works in its weights' type.
-        self.is_column = axes == 2 and shape[-1] == 1 < shape[-2]
+        deep = axes > 2 and stride[0] > 1 and pad[0] > 2  # it bears less along a volume's depth
+        self.pads_apart = deep or (wide and max(stride) > 1)
+        # In 16 bits, oneDNN is wrong on such maps. ConvNd works in its weights' type.
+        self.is_column = axes == 2 and (shape[-1] == 1 < shape[-2] or self._is_narrow(shape[-1]))
         first, second = (self.channels, outputs) if self.transposed else (outputs, self.channels)
         self.add_blob("weight", (first, second // group, *self.kernel), options.weight_filler)
         if options.bias_term:
@@ -113,8 +114,17 @@ class Convolution(Layer):
         room = x.shape[3] + 2 * pad[1] - dilation[1] * (self.kernel[1] - 1) - 1
         if x.shape[3] == 1 or (room < stride and not transposed):  # a blob of one column
             return False
+        if self._is_narrow(x.shape[3]):
+            return False
         first, second, *_ = self.blob_specs[0].shape
         return max(self.kernel) > 1 or min(first // group, second) >= 16
+
+    def _is_narrow(self, width: int) -> bool:
+        """Whether the map that the window slides over is narrower than its stride."""
+        stride, pad, dilation = (each[-1] for each in self.geometry[:3])
+        if self.transposed:
+            width = stride * (width - 1) + dilation * (self.kernel[-1] - 1) + 1 - 2 * pad
+        return width < stride
 
     def _suits_16_bits(self, x: Tensor) -> bool:
         """Where oneDNN imitates 16 bits it is slower than in 32, and wrong at some small sizes."""

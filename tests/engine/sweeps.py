@@ -55,8 +55,9 @@ def _convolution(r, kind):
     ins, outs = (
         r.choice([1, 1, 2, 3, 4, 8, 16, 17, 24, 32, 65][: 5 if group > 3 else None]) for _ in "io"
     )
-    axes, alike = [], r.random() < 0.6
-    for _ in range(r.choice([2] * 12 + [1, 3])):
+    # oneDNN is most often wrong where a blob is hardly larger than the kernel, or smaller.
+    axes, alike, cramped = [], r.random() < 0.6, r.random() < 0.5
+    for _ in range(r.choice([1, 2, 2, 2, 2, 3, 3] if cramped else [2] * 12 + [1, 3])):
         kernel = r.choice(
             [1, 1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 11, r.randint(1, 11), r.randint(12, 60)]
         )
@@ -71,7 +72,11 @@ def _convolution(r, kind):
             size = max(top, -(-(2 * pad + 1 - reach) // stride) + 1)
         else:
             size = max(1, (top - 1) * stride + reach - 2 * pad + r.randrange(stride))
-        if kind == "Convolution" and r.random() < 0.1:  # a kernel about as large as its bottom
+        if cramped and r.random() < 0.7:
+            pad = r.randrange(min(reach, 6))
+            least = -(-(2 * pad + 1 - reach) // stride) + 1 if kind != "Convolution" else reach - 2 * pad  # fmt: skip
+            size = max(least, 1) + r.randrange(3)
+        elif kind == "Convolution" and r.random() < 0.1:  # a kernel about as large as its bottom
             size, pad = r.randint(reach // 2 + 1, reach), reach // 2
         axes.append((size, kernel, stride, pad, dilation))
     sizes, kernels, strides, pads, dilations = map(list, zip(*axes, strict=True))

@@ -28,6 +28,10 @@ HARD = [
     ("Convolution", "num_output: 16 kernel_size: [23, 3] stride: 2 pad: [11, 0]", (3, 1, 22, 14), "fp32"),
     ("Deconvolution", "num_output: 2 kernel_size: [23, 3] stride: [2, 1] pad: [11, 0]", (3, 5, 12, 18), "fp32"),
     ("Deconvolution", "num_output: 65 kernel_size: 3 stride: 3 pad: [0, 1]", (2, 3, 5, 1), "bf16"),
+    ("Convolution", "num_output: 16 kernel_size: 3 stride: 3 pad: [0, 2]", (2, 16, 17, 2), "bf16"),
+    ("Deconvolution", "num_output: 16 kernel_size: 3 stride: 2 pad: [0, 2]", (2, 16, 9, 2), "bf16"),
+    ("Convolution", "num_output: 3 kernel_size: 7 stride: 2 pad: 3", (3, 17, 5, 5, 5), "fp32"),
+    ("Deconvolution", "num_output: 3 kernel_size: [5, 7, 3] stride: [2, 1, 1] pad: [3, 0, 0]", (2, 3, 3, 5, 3), "fp32"),
 ]  # fmt: skip
 
 
