@@ -28,7 +28,8 @@ class LayerView:
         setattr(self._code, name, value)
 
     def __dir__(self) -> list[str]:
-        return sorted({"blobs", *dir(self._code)})
+        # A notebook reads each name listed, and reading `param_str_` changes how the phase prints.
+        return sorted({"blobs", *dir(self._code)} - {"param_str_"})
 
     def __repr__(self) -> str:
         wiring = " ".join([*self._param.bottom, "->", *self._param.top])
